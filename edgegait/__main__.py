@@ -1,0 +1,3 @@
+from edgegait.cli import main
+
+main(prog_name="edgegait")

@@ -1,0 +1,1 @@
+"""Graphs to files. Each back end is a module of its own."""

@@ -1,0 +1,44 @@
+"""What the C back end returns: the text, and the facts that measuring and checking it need."""
+
+from dataclasses import dataclass
+
+from edgegait.ir import Node, Tensor
+
+
+@dataclass(frozen=True)
+class Step:
+    """One or more nodes that run as one function, which is never inlined and is called once for each prediction."""
+
+    function: str
+    nodes: tuple[Node, ...]
+    method: str  # In words: "packed SMLAL, 4 accumulators".
+    tables: tuple[str, ...]  # The symbols of the constants and routines that this step is the first to use.
+
+    @property
+    def output(self) -> Tensor:
+        return self.nodes[-1].output
+
+
+@dataclass(frozen=True)
+class Buffer:
+    """A piece of the arena, in use from one step to another, both included."""
+
+    name: str
+    offset: int
+    size_bytes: int
+    first_step: int
+    last_step: int
+
+
+@dataclass(frozen=True)
+class Program:
+    name: str
+    header: str
+    source: str
+    steps: tuple[Step, ...]
+    arena_bytes: int
+    buffers: tuple[Buffer, ...]
+    # Where an activation lies in the arena once its step has returned. Missing: the caller's input and scores, and
+    # tensors that exist only inside a step.
+    offsets: dict[Tensor, int]
+    has_invoke: bool  # Whether NAME_input, NAME_invoke and NAME_output exist.

@@ -1,0 +1,45 @@
+"""The failures that users are told about, each with its exit status."""
+
+from dataclasses import dataclass
+
+
+class EdgegaitError(Exception):
+    """A failure whose message is written for the user."""
+
+    exit_status = 2
+
+
+class InputError(EdgegaitError):
+    """Bad usage, unreadable input, or a budget that cannot be evaluated."""
+
+
+class CheckError(EdgegaitError):
+    """Two stages of the compiler disagree, so none of its output can be trusted."""
+
+    exit_status = 3
+
+
+@dataclass(frozen=True)
+class Refusal:
+    """Why one layer cannot be imported or written, and what the user can do about it."""
+
+    layer: str
+    operator: str
+    reason: str
+    remedy: str = ""
+
+    def __str__(self) -> str:
+        return f"{self.layer} ({self.operator}): {self.reason}" + (f"; {self.remedy}" if self.remedy else "")
+
+
+class UnsupportedError(EdgegaitError):
+    """A valid model that cannot be compiled. It carries every problem, not only the first."""
+
+    exit_status = 1
+
+    def __init__(self, *refusals: Refusal) -> None:
+        super().__init__(*refusals)
+        self.refusals = refusals
+
+    def __str__(self) -> str:
+        return "\n".join(map(str, self.refusals))

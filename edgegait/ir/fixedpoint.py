@@ -1,0 +1,108 @@
+"""TFLite Micro's fixed-point arithmetic, on int64 arrays that hold 32-bit values."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+from functools import cache
+from typing import Any
+
+import numpy as np
+
+INT32_MAX = (1 << 31) - 1
+
+
+def high_multiply(a: Any, b: Any) -> np.ndarray:
+    """The product of two Q31 numbers, with halves rounded up."""
+    return np.minimum((np.asarray(a, np.int64) * b + (1 << 30)) >> 31, INT32_MAX)
+
+
+def rounding_shift(value: np.ndarray, bits: Any) -> np.ndarray:
+    """Divide by 2**bits, with halves rounded away from zero."""
+    half = np.left_shift(1, bits, dtype=np.int64) >> 1
+    return (value + half - ((value < 0) & (half > 0))) >> bits
+
+
+def saturate(value: np.ndarray, bits: int) -> np.ndarray:
+    return np.clip(value, -(1 << (bits - 1)), (1 << (bits - 1)) - 1)
+
+
+@dataclass(frozen=True, eq=False)
+class Rescale:
+    """Multiplication by multiplier * 2**(shift - 31), with two roundings. Either field may vary along the last axis."""
+
+    multiplier: np.ndarray
+    shift: np.ndarray
+
+    @classmethod
+    def of(cls, ratio: Any) -> Rescale:
+        fraction, shift = np.frexp(np.asarray(ratio, np.float64))
+        multiplier = np.floor(fraction * (1 << 31) + 0.5).astype(np.int64)
+        carried = multiplier >> 31
+        multiplier, shift = multiplier >> carried, shift + carried
+        vanishes = shift < -31
+        return cls(np.where(vanishes, 0, multiplier), np.where(vanishes, 0, shift))
+
+    def __call__(self, value: np.ndarray) -> np.ndarray:
+        widened = (np.asarray(value, np.int64) << np.maximum(self.shift, 0)).astype(np.int32)
+        return rounding_shift(high_multiply(widened, self.multiplier), np.maximum(-self.shift, 0))
+
+
+def _q31(real: float) -> int:
+    return round(real * (1 << 31))
+
+
+def exp_of_negative(x: np.ndarray, integer_bits: int) -> np.ndarray:
+    """exp(x) in Q31, for x <= 0 with that many integer bits: a polynomial, times one factor for each high bit."""
+    fraction_bits = 31 - integer_bits
+    quarter = 1 << (fraction_bits - 2)
+    near = (x & (quarter - 1)) - quarter
+    t = (near << integer_bits) + (1 << 28)
+    t2 = high_multiply(t, t)
+    t3, t4 = high_multiply(t2, t), high_multiply(t2, t2)
+    series = rounding_shift(high_multiply(rounding_shift(t4, 2) + t3, _q31(1 / 3)) + t2, 1)
+    result = _q31(math.exp(-1 / 8)) + high_multiply(_q31(math.exp(-1 / 8)), t + series)
+    for exponent in range(-2, min(integer_bits, 5)):
+        factor = _q31(math.exp(-(2.0**exponent)))
+        result = np.where((near - x) >> (fraction_bits + exponent) & 1, high_multiply(result, factor), result)
+    return np.where(x == 0, INT32_MAX, result)
+
+
+def two_over_one_plus(x: np.ndarray) -> np.ndarray:
+    """2 / (1 + x) in Q29, for Q31 values in [0, 1), by three Newton steps."""
+    half_denominator = (x + INT32_MAX + 1) >> 1
+    estimate = _q31(48 / 17 / 4) + high_multiply(half_denominator, _q31(-32 / 17 / 4))
+    for _ in range(3):
+        error = (1 << 29) - high_multiply(half_denominator, estimate)
+        estimate = estimate + saturate(high_multiply(estimate, error) << 2, 32)
+    return estimate
+
+
+@cache
+def sigmoid_table() -> np.ndarray:
+    """Sigmoid in Q16 at steps of 1/24, each knot raised by half the error that interpolation makes beside it."""
+    curve = 65536 / (1 + np.exp(-np.arange(513) / 48))
+    knots, middles = curve[::2], curve[1::2]
+    table = np.round(knots[:-1] + (middles - (knots[:-1] + knots[1:]) / 2) / 2).astype(np.int64)
+    table[-1] = 65535
+    return table
+
+
+def _interpolate(magnitude: np.ndarray, bits: int, beyond: int) -> np.ndarray:
+    table, index = sigmoid_table(), np.minimum(magnitude >> bits, 254)
+    between = (table[index] << bits) + (magnitude & ((1 << bits) - 1)) * (table[index + 1] - table[index])
+    return np.where(magnitude >> bits > 254, beyond, between)
+
+
+def sigmoid16(x: np.ndarray) -> np.ndarray:
+    """Sigmoid from int16 at 2**-12 to int16 at 2**-15."""
+    curve = _interpolate(np.abs(3 * x), 9, 0x7FFF << 10)
+    return np.where(x >= 0, curve + 512, (1 << 25) - curve + 511) >> 10
+
+
+def tanh16(x: np.ndarray, exponent: int = -12) -> np.ndarray:
+    """Tanh from int16 at 2**exponent to int16 at 2**-15."""
+    left = exponent + 12
+    x = 3 * x << left if left >= 0 else (3 * x + (1 << (-left - 1))) >> -left
+    curve = _interpolate(np.abs(x), 8, 0xFFFF << 8)
+    return np.where(x >= 0, curve - (1 << 23) + 128, (1 << 23) - curve + 127) >> 8

@@ -1,0 +1,37 @@
+"""What every graph must satisfy, checked after each stage."""
+
+from collections.abc import Iterator
+
+from edgegait.errors import CheckError
+from edgegait.ir.graph import Graph, Node, Scaling
+
+
+def verify(graph: Graph) -> Graph:
+    """Return the graph, or raise CheckError naming the first node that is malformed."""
+    known = {graph.input}
+    for node in graph.nodes:
+        if not known.issuperset(node.activations):
+            raise CheckError(f"{node.name} reads a tensor that no earlier node writes")
+        if problem := next(_problems(node), None):
+            raise CheckError(f"{node.name} ({node.op.title}) {problem}")
+        known.add(node.output)
+    if graph.output not in known or graph.output.dtype != "float32":
+        raise CheckError("the graph's output must be a float32 activation")
+    if len({tensor.name for tensor in known}) < len(known):
+        raise CheckError("two activations share a name")
+    return graph
+
+
+def _problems(node: Node) -> Iterator[str]:
+    if not node.activations:
+        yield "has only constant inputs"
+    if tuple(node.op.shape(*node.inputs)) != node.output.shape:
+        yield "has the wrong output shape"
+    if node.output.quant is None:
+        return
+    if node.op.scaling is Scaling.FLOAT:
+        yield "has no int8 form"
+    if node.op.scaling is Scaling.SAME and any(t.quant not in (None, node.output.quant) for t in node.inputs):
+        yield "must keep the scale and zero point of its inputs"
+    if node.op.scaling is Scaling.FIXED and node.output.quant != node.op.fixed_quant:
+        yield f"must write {node.op.fixed_quant}"

@@ -1,0 +1,45 @@
+"""A graph with what is known about it: the thing that front ends make and later stages pass on."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from edgegait.ir import Graph
+from edgegait.spec import Spec
+
+
+@dataclass(frozen=True)
+class Model:
+    graph: Graph
+    source: Callable[[np.ndarray], np.ndarray]  # The model as given, in its own runtime: a batch in, its scores out.
+    origin: str  # Such as "ONNX" or "scikit-learn".
+    spec: Spec = field(default_factory=Spec)
+    path: Path | None = None
+    estimator: Any = None  # Of a scikit-learn model, for the stages that refit it.
+    notes: tuple[str, ...] = ()  # Sentences for the report.
+
+
+def needs_live_window(spec: Spec) -> bool:
+    """Whether the model accepts or rejects a person from raw samples, and so must reject a dead sensor."""
+    return spec.threshold is not None and spec.windowing is not None
+
+
+def is_live(windows: np.ndarray) -> np.ndarray:
+    """Whether each window is finite, with most samples strictly inside their channel's extremes.
+
+    A constant window has no such sample, and one that swings from rail to rail has few.
+    """
+    inside = (windows > windows.min(1, keepdims=True)) & (windows < windows.max(1, keepdims=True))
+    return np.isfinite(windows).all((1, 2)) & (inside.mean((1, 2)) > 0.5)
+
+
+def decide(spec: Spec, x: np.ndarray, scores: np.ndarray) -> np.ndarray:
+    """The index in `spec.labels` that NAME_predict returns for each sample."""
+    scores = scores.reshape(len(scores), -1)
+    if spec.threshold is None:
+        return np.where(np.isnan(scores), -np.inf, scores).argmax(1)
+    accepted = scores[:, -1] >= np.float32(spec.threshold)
+    return (accepted & is_live(x) if needs_live_window(spec) else accepted).astype(np.int64)

@@ -1,0 +1,1 @@
+"""Operators, one module for each family. Import them from their module."""

@@ -1,0 +1,97 @@
+"""Arithmetic on two tensors, with NumPy's broadcasting. Activations have the output's rank; constants may have less."""
+
+from dataclasses import dataclass
+from typing import ClassVar
+
+import numpy as np
+from array_api_compat import array_namespace
+
+from edgegait.ir import Array, Node, Op, Scaling, Shape, ShapeError, Tensor
+from edgegait.ir.fixedpoint import Rescale
+from edgegait.ops.common import UNBOUNDED, Bounds, centred, clamp, require, to_int8
+
+
+@dataclass(frozen=True)
+class Binary(Op):
+    bounds: Bounds = UNBOUNDED  # The fused activation.
+
+    def shape(self, a: Tensor, b: Tensor) -> Shape:
+        try:
+            shape = np.broadcast_shapes(a.shape, b.shape)
+        except ValueError:
+            raise ShapeError(f"{a.shape} and {b.shape} do not broadcast") from None
+        require(all(t.is_constant or len(t.shape) == len(shape) for t in (a, b)), "activations need the full rank")
+        return shape
+
+    def combine(self, a: Array, b: Array) -> Array:
+        raise NotImplementedError
+
+    def forward(self, a: Array, b: Array) -> Array:
+        return clamp(self.combine(a, b), self.bounds)
+
+
+@dataclass(frozen=True)
+class Add(Binary):
+    HEADROOM_BITS: ClassVar[int] = 20  # Both inputs are shifted left by this much, then brought to one scale.
+
+    @property
+    def scaling(self) -> Scaling:
+        return Scaling.FREE
+
+    def combine(self, a: Array, b: Array) -> Array:
+        return a + b
+
+    def rescales(self, node: Node) -> tuple[Rescale, Rescale, Rescale]:
+        """For each input, and for the result."""
+        a, b = (tensor.q.scale for tensor in node.inputs)
+        common = 2 * max(a, b)
+        result = common / (node.output.q.scale * (1 << self.HEADROOM_BITS))
+        return Rescale.of(a / common), Rescale.of(b / common), Rescale.of(result)
+
+    def integer(self, node: Node, a: np.ndarray, b: np.ndarray) -> np.ndarray:
+        rescale_a, rescale_b, rescale = self.rescales(node)
+        a = rescale_a(centred(a, node.inputs[0]) << self.HEADROOM_BITS)
+        b = rescale_b(centred(b, node.inputs[1]) << self.HEADROOM_BITS)
+        return to_int8(rescale(self.combine(a, b)), node.output, self.bounds)
+
+
+@dataclass(frozen=True)
+class Subtract(Add):
+    def combine(self, a: Array, b: Array) -> Array:
+        return a - b
+
+
+@dataclass(frozen=True)
+class Multiply(Binary):
+    @property
+    def scaling(self) -> Scaling:
+        return Scaling.FREE
+
+    def combine(self, a: Array, b: Array) -> Array:
+        return a * b
+
+    def rescale(self, node: Node) -> Rescale:
+        a, b = node.inputs
+        return Rescale.of(a.q.scale * b.q.scale / node.output.q.scale)
+
+    def integer(self, node: Node, a: np.ndarray, b: np.ndarray) -> np.ndarray:
+        product = centred(a, node.inputs[0]) * centred(b, node.inputs[1])
+        return to_int8(self.rescale(node)(product), node.output, self.bounds)
+
+
+@dataclass(frozen=True)
+class Divide(Binary):
+    def combine(self, a: Array, b: Array) -> Array:
+        return a / b
+
+
+@dataclass(frozen=True)
+class Maximum(Binary):
+    def combine(self, a: Array, b: Array) -> Array:
+        return array_namespace(a, b).maximum(a, b)
+
+
+@dataclass(frozen=True)
+class Minimum(Binary):
+    def combine(self, a: Array, b: Array) -> Array:
+        return array_namespace(a, b).minimum(a, b)

@@ -1,0 +1,85 @@
+"""What several operator families share."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import product
+
+import numpy as np
+from array_api_compat import array_namespace
+
+from edgegait.ir import Array, Quant, Shape, ShapeError, Tensor
+
+Bounds = tuple[float, float]
+Pads = tuple[tuple[int, int], ...]  # Before and after, for each axis.
+UNBOUNDED: Bounds = (-math.inf, math.inf)
+RELU: Bounds = (0.0, math.inf)
+
+
+def require(condition: object, problem: str) -> None:
+    if not condition:
+        raise ShapeError(problem)
+
+
+def batched(axes: tuple[int, ...]) -> tuple[int, ...]:
+    return tuple(axis + 1 for axis in axes)
+
+
+def clamp(x: Array, bounds: Bounds) -> Array:
+    return x if bounds == UNBOUNDED else x.clip(*bounds)
+
+
+def integer_bounds(bounds: Bounds, quant: Quant) -> tuple[int, int]:
+    low, high = quant.quantize(np.array(bounds)).tolist()
+    return low, high
+
+
+def centred(values: np.ndarray, tensor: Tensor) -> np.ndarray:
+    return values.astype(np.int64) - tensor.q.zero_point
+
+
+def to_int8(steps: np.ndarray, tensor: Tensor, bounds: Bounds = UNBOUNDED) -> np.ndarray:
+    return np.clip(steps + tensor.q.zero_point, *integer_bounds(bounds, tensor.q))
+
+
+def pad(x: Array, pads: Pads, value: float) -> Array:
+    """Pad the axes that follow the batch axis."""
+    if not any(map(any, pads)):
+        return x
+    pads += ((0, 0),) * (x.ndim - 1 - len(pads))
+    spans = [(before, size, after) for (before, after), size in zip(pads, x.shape[1:], strict=True)]
+    padded = array_namespace(x).full((len(x), *map(sum, spans)), value, dtype=x.dtype)
+    padded[:, *(slice(before, before + size) for before, size, _ in spans)] = x
+    return padded
+
+
+@dataclass(frozen=True)
+class Window:
+    """A window that slides over one or two leading axes."""
+
+    size: Shape
+    strides: Shape
+    dilations: Shape
+    pads: Pads
+
+    @property
+    def spans(self) -> Shape:
+        return tuple((size - 1) * dilation + 1 for size, dilation in zip(self.size, self.dilations, strict=True))
+
+    def positions(self, extent: Shape) -> Shape:
+        """The output's size along each sliding axis."""
+        ranks = {len(extent), len(self.size), len(self.strides), len(self.dilations), len(self.pads)}
+        require(ranks in ({1}, {2}), "a window slides over one or two axes")
+        require(min(self.size + self.strides + self.dilations) > 0, "sizes, strides and dilations must be positive")
+        require(min(map(min, self.pads)) >= 0, "padding cannot be negative")
+        axes = zip(extent, self.pads, self.spans, self.strides, strict=True)
+        positions = tuple((size + sum(pads) - span) // stride + 1 for size, pads, span, stride in axes)
+        require(min(positions) > 0, f"a window of {self.spans} does not fit an input of {extent}")
+        return positions
+
+    def taps(self, x: Array, fill: float) -> Iterator[Array]:
+        """For each place in the window, in row-major order, what it sees at every position."""
+        positions, padded = self.positions(tuple(x.shape[1:-1])), pad(x, self.pads, fill)
+        for tap in product(*map(range, self.size)):
+            axes = zip(tap, self.dilations, positions, self.strides, strict=True)
+            yield padded[:, *(slice(t * d, t * d + (n - 1) * s + 1, s) for t, d, n, s in axes)]

@@ -1,0 +1,104 @@
+"""Convolutions and dense layers. Inputs are (x, weights, bias), with output channels on axis 0 of the weights."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from array_api_compat import array_namespace
+
+from edgegait.ir import Array, Node, Op, Quant, Scaling, Shape, Tensor
+from edgegait.ir.fixedpoint import Rescale
+from edgegait.ops.common import UNBOUNDED, Bounds, Pads, Window, centred, clamp, require, to_int8
+
+
+def product_ratios(x: Quant, weights: Quant, output_scale: float) -> np.ndarray:
+    return x.scale * np.array(weights.scales) / output_scale
+
+
+def matrix_product(x: Array, weights: Array) -> Array:
+    """x times the transposed weights, as one large product: much faster than a stack of small ones."""
+    return (x.reshape(-1, x.shape[-1]) @ weights.T).reshape(*x.shape[:-1], -1)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Linear(Op):
+    """In int8, weights are symmetric and the bias is int32 at the input's scale times the weights'."""
+
+    bounds: Bounds = UNBOUNDED  # The fused activation.
+
+    @property
+    def scaling(self) -> Scaling:
+        return Scaling.FREE
+
+    def products(self, x: Array, weights: Array) -> Array:
+        raise NotImplementedError
+
+    def forward(self, x: Array, weights: Array, bias: Array) -> Array:
+        return clamp(self.products(x, weights) + bias, self.bounds)
+
+    def rescale(self, node: Node) -> Rescale:
+        x, weights, _ = node.inputs
+        return Rescale.of(product_ratios(x.q, weights.q, node.output.q.scale))
+
+    def requantize(self, node: Node, sums: np.ndarray) -> np.ndarray:
+        """From accumulators, bias included, to int8."""
+        return to_int8(self.rescale(node)(sums), node.output, self.bounds)
+
+    def integer(self, node: Node, x: np.ndarray, weights: np.ndarray, bias: np.ndarray) -> np.ndarray:
+        # Doubles hold these sums exactly, and BLAS does not multiply integers.
+        sums = self.products(centred(x, node.inputs[0]).astype(np.float64), weights.astype(np.float64))
+        return self.requantize(node, sums.astype(np.int64) + bias)
+
+    def macs(self, node: Node) -> int:
+        return node.output.size * node.inputs[1].size // node.inputs[1].shape[0]
+
+
+@dataclass(frozen=True)
+class Dense(Linear):
+    """[..., inputs] to [..., outputs], with weights of [outputs, inputs]."""
+
+    def shape(self, x: Tensor, weights: Tensor, bias: Tensor) -> Shape:
+        require(len(weights.shape) == 2 and x.shape[-1:] == weights.shape[1:], f"{weights.shape} cannot take {x.shape}")
+        require(bias.shape == weights.shape[:1], "the bias needs one value for each output")
+        return (*x.shape[:-1], weights.shape[0])
+
+    def products(self, x: Array, weights: Array) -> Array:
+        return matrix_product(x, weights)
+
+    def rescale(self, node: Node) -> Rescale:
+        x, weights, _ = node.inputs
+        if len(weights.q.scales) > 1:
+            return super().rescale(node)
+        # With one weight scale, TFLite Micro rounds this product to float32.
+        return Rescale.of([float(np.float32(x.q.scale * weights.q.scale)) / node.output.q.scale])
+
+
+@dataclass(frozen=True)
+class Conv(Linear):
+    """[time, channels] or [height, width, channels], with weights of [filters, *window, channels / groups]."""
+
+    strides: Shape
+    dilations: Shape
+    pads: Pads
+    groups: int = 1
+
+    def window(self, weights: Tensor | Array) -> Window:
+        return Window(tuple(weights.shape[1:-1]), self.strides, self.dilations, self.pads)
+
+    def shape(self, x: Tensor, weights: Tensor, bias: Tensor) -> Shape:
+        positions = self.window(weights).positions(x.shape[:-1])
+        require(x.shape[-1] == weights.shape[-1] * self.groups, f"weights of {weights.shape} cannot take {x.shape}")
+        require(weights.shape[0] % self.groups == 0, "the groups do not divide the filters")
+        require(bias.shape == weights.shape[:1], "the bias needs one value for each filter")
+        return (*positions, weights.shape[0])
+
+    def products(self, x: Array, weights: Array) -> Array:
+        xp, taps = array_namespace(x), list(self.window(weights).taps(x, 0))
+        if self.groups == 1:
+            return matrix_product(xp.concat(taps, axis=-1), weights.reshape(len(weights), -1))
+        positions, depth = taps[0].shape[:-1], weights.shape[-1]
+        grouped = weights.reshape(self.groups, -1, len(taps), depth)
+        sums = sum(
+            (tap.reshape(*positions, self.groups, 1, depth) * grouped[:, :, index]).sum(-1)
+            for index, tap in enumerate(taps)
+        )
+        return xp.reshape(sums, (*positions, -1))

@@ -1,0 +1,93 @@
+"""Operators that normalise the last axis."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+from array_api_compat import array_namespace
+
+from edgegait.ir import Array, Node, Op, Quant, Scaling, Shape, Tensor
+from edgegait.ir.fixedpoint import (
+    INT32_MAX,
+    Rescale,
+    exp_of_negative,
+    high_multiply,
+    rounding_shift,
+    saturate,
+    two_over_one_plus,
+)
+from edgegait.ops.common import require
+
+
+def _below_peak(x: Array) -> Array:
+    return x - array_namespace(x).max(x, axis=-1, keepdims=True)
+
+
+@dataclass(frozen=True)
+class Normalization(Op):
+    def shape(self, x: Tensor, *per_channel: Tensor) -> Shape:
+        require(x.shape, "a scalar has no axis to normalise")
+        require(all(tensor.shape == x.shape[-1:] for tensor in per_channel), "parameters need one value per channel")
+        return x.shape
+
+
+@dataclass(frozen=True)
+class Softmax(Normalization):
+    beta: float = 1.0
+
+    @property
+    def scaling(self) -> Scaling:
+        return Scaling.FIXED
+
+    @property
+    def fixed_quant(self) -> Quant:
+        return Quant.of(1 / 256, -128)
+
+    def forward(self, x: Array) -> Array:
+        xp = array_namespace(x)
+        powers = xp.exp(_below_peak(x * self.beta))
+        return powers / xp.sum(powers, axis=-1, keepdims=True)
+
+    def powers(self, node: Node) -> np.ndarray:
+        """exp in Q31, for an input that lies 0 to 255 steps below its row's peak."""
+        rescale = Rescale.of(min(self.beta * node.inputs[0].q.scale * (1 << 26), INT32_MAX))
+        steps = np.arange(256)
+        counted = steps <= math.floor(31 * 2.0 ** (26 - int(rescale.shift)))
+        return counted * exp_of_negative(rescale(-steps * counted), integer_bits=5)
+
+    def integer(self, node: Node, x: np.ndarray) -> np.ndarray:
+        powers = self.powers(node)[-_below_peak(x.astype(np.int64))]
+        total = rounding_shift(powers, 12).sum(-1, keepdims=True)
+        total_bits = np.frexp(total)[1].astype(np.int64)
+        reciprocal = saturate(two_over_one_plus((total << (32 - total_bits)) - (1 << 31)) << 1, 32)
+        return saturate(rounding_shift(high_multiply(reciprocal, powers), total_bits + 3) - 128, 8)
+
+
+@dataclass(frozen=True)
+class LogSoftmax(Normalization):
+    def forward(self, x: Array) -> Array:
+        xp, shifted = array_namespace(x), _below_peak(x)
+        return shifted - xp.log(xp.sum(xp.exp(shifted), axis=-1, keepdims=True))
+
+
+@dataclass(frozen=True)
+class LayerNorm(Normalization):
+    """Inputs are (x, gain, offset)."""
+
+    epsilon: float = 1e-5
+
+    def forward(self, x: Array, gain: Array, offset: Array) -> Array:
+        xp = array_namespace(x)
+        centred = x - xp.mean(x, axis=-1, keepdims=True)
+        return centred / xp.sqrt(xp.mean(centred * centred, axis=-1, keepdims=True) + self.epsilon) * gain + offset
+
+
+@dataclass(frozen=True)
+class UnitLength(Normalization):
+    """Divides by the Euclidean length, or by epsilon if that is more."""
+
+    epsilon: float = 1e-12
+
+    def forward(self, x: Array) -> Array:
+        xp = array_namespace(x)
+        return x / xp.sqrt(xp.sum(x * x, axis=-1, keepdims=True)).clip(self.epsilon, None)

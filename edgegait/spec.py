@@ -1,0 +1,53 @@
+"""What a trained file says about itself, so that compiling it needs no other argument."""
+
+from typing import Literal
+
+from pydantic import BaseModel, ConfigDict, PositiveFloat, PositiveInt
+
+Label = str | int | float | bool
+Task = Literal["identify", "authenticate", "verify", "regress", "embed"]
+
+
+class Record(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
+
+
+class Windowing(Record):
+    """How a stream of samples becomes the model's input."""
+
+    rate_hz: PositiveFloat
+    window_samples: PositiveInt
+    hop_samples: PositiveInt
+    channels: tuple[str, ...] = ("acc_x", "acc_y", "acc_z", "gyro_x", "gyro_y", "gyro_z")
+    units: tuple[str, ...] = ("g", "g", "g", "deg/s", "deg/s", "deg/s")
+
+
+class DataSource(Record):
+    """Enough to find the training data again, to notice that it changed, and to split it the same way."""
+
+    path: str  # Relative to the folder of the trained file.
+    fingerprint: str
+    split: str = "session"
+    seed: int = 0
+    synthetic: bool = False
+
+
+class Range(Record):
+    """What calibration saw in each channel of one activation."""
+
+    low: tuple[float, ...]
+    high: tuple[float, ...]
+    mean: tuple[float, ...] = ()
+
+
+class Spec(Record):
+    """A stranger's model has the defaults."""
+
+    format_version: Literal[1] = 1
+    model: str = ""  # The name given to `edgegait train --model`.
+    task: Task | None = None
+    labels: tuple[Label, ...] = ()
+    threshold: float | None = None  # With one, the class is 1 if the last score reaches it, and otherwise 0.
+    windowing: Windowing | None = None
+    data: DataSource | None = None
+    calibration: dict[str, Range] = {}  # By the name of the activation.
