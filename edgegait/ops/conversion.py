@@ -1,6 +1,7 @@
 """Operators between float and int8."""
 
 from dataclasses import dataclass
+from typing import ClassVar
 
 import numpy as np
 
@@ -48,6 +49,19 @@ class Requantize(Activation):
     def table(self, node: Node) -> np.ndarray:
         (x,) = node.inputs
         return to_int8(Rescale.of(x.q.scale / node.output.q.scale)(centred(INT8_VALUES, x)), node.output)
+
+
+@dataclass(frozen=True)
+class Reinterpret(Activation):
+    """The same bytes under another scale and zero point, as where a TFLite kernel copies and does not rescale."""
+
+    aliases_input: ClassVar[bool] = True
+
+    def forward(self, x: Array) -> Array:
+        return x
+
+    def table(self, node: Node) -> np.ndarray:
+        return INT8_VALUES
 
 
 @dataclass(frozen=True)

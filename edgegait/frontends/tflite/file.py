@@ -1,0 +1,141 @@
+"""A TFLite file as plain records, with its indices, shapes and scales checked."""
+
+import math
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+from ai_edge_litert import schema_py_generated as schema
+
+from edgegait.errors import InputError
+from edgegait.ir import Quant, Shape
+
+
+def enum_names(enum: type) -> dict[int, str]:
+    return {value: name for name, value in vars(enum).items() if name.isupper()}
+
+
+_OPERATORS = enum_names(schema.BuiltinOperator)
+_TYPES = enum_names(schema.TensorType)
+_STORED_PLAINLY = {"float16", "float32", "int8", "uint8", "int16", "int32", "int64"}
+
+
+@dataclass(frozen=True, eq=False)
+class Slot:
+    """One of the file's tensors. Unlike the IR's, its shape may start with a batch axis."""
+
+    index: int
+    name: str
+    shape: Shape
+    dtype: str
+    quant: Quant | None
+    quantized_axis: int
+    data: np.ndarray | None
+    is_stored: bool  # A constant, even if packed in a way that leaves `data` empty.
+    is_variable: bool
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    def dequantize(self, values: np.ndarray) -> np.ndarray:
+        if self.quant is None:
+            return values.astype(np.float32)
+        if len(self.quant.scales) == 1:
+            return self.quant.dequantize(values)
+        return self.quant.dequantize(values.swapaxes(0, self.quantized_axis)).swapaxes(0, self.quantized_axis)
+
+
+@dataclass(frozen=True, eq=False)
+class Operator:
+    kind: str
+    inputs: tuple[Slot | None, ...]
+    outputs: tuple[Slot, ...]
+    options: Any
+
+
+@dataclass(frozen=True)
+class File:
+    content: bytes
+    slots: tuple[Slot, ...]
+    operators: tuple[Operator, ...]
+    inputs: tuple[Slot, ...]
+    outputs: tuple[Slot, ...]
+    metadata: dict[str, bytes]
+
+
+def parse(content: bytes) -> File:
+    if content[4:8] != b"TFL3":
+        raise InputError("it is not a TFLite file")
+    try:
+        return _parse(content)
+    except InputError:
+        raise
+    except Exception as error:  # FlatBuffers' Python reader has no verifier, and fails in many ways.
+        raise InputError("the TFLite file is truncated or corrupt") from error
+
+
+def _parse(content: bytes) -> File:
+    model = schema.ModelT.InitFromPackedBuf(content)
+    graph = model.subgraphs[0]
+    buffers = [_buffer(content, buffer) for buffer in model.buffers]
+    slots = {index: _slot(index, tensor, buffers[tensor.buffer]) for index, tensor in enumerate(graph.tensors)}
+    kinds = dict(enumerate(map(_kind, model.operatorCodes or ())))
+    operators = tuple(
+        Operator(
+            kinds[operator.opcodeIndex],
+            tuple(None if index == -1 else slots[index] for index in _integers(operator.inputs)),
+            tuple(slots[index] for index in _integers(operator.outputs)),
+            operator.builtinOptions,
+        )
+        for operator in graph.operators or ()
+    )
+    inputs, outputs = (tuple(slots[index] for index in _integers(edge)) for edge in (graph.inputs, graph.outputs))
+    metadata = {_text(entry.name): buffers[entry.buffer] for entry in model.metadata or ()}
+    return File(content, tuple(slots.values()), operators, inputs, outputs, metadata)
+
+
+def _integers(vector: Any) -> tuple[int, ...]:
+    return () if vector is None else tuple(map(int, vector))
+
+
+def _text(stored: bytes | None) -> str:
+    return (stored or b"").decode(errors="replace")
+
+
+def _buffer(content: bytes, buffer: Any) -> bytes:
+    if buffer.offset > 1:  # Newer writers may append the data after the FlatBuffer.
+        return content[buffer.offset : buffer.offset + buffer.size]
+    return b"" if buffer.data is None else buffer.data.tobytes()
+
+
+def _kind(code: Any) -> str:
+    number = max(code.builtinCode, code.deprecatedBuiltinCode)
+    return f"CUSTOM {_text(code.customCode)}" if code.customCode else _OPERATORS.get(number, f"operator {number}")
+
+
+def _slot(index: int, tensor: Any, stored: bytes) -> Slot:
+    name, shape, dtype = _text(tensor.name) or f"tensor_{index}", _integers(tensor.shape), _TYPES[tensor.type].lower()
+    if min(shape, default=0) < 0:
+        raise InputError(f"tensor {name} has the impossible shape {shape}")
+    slot = Slot(index, name, shape, dtype, None, 0, None, bool(stored), bool(tensor.isVariable))
+    if stored and dtype in _STORED_PLAINLY and tensor.sparsity is None:
+        if len(stored) < slot.size * np.dtype(dtype).itemsize:
+            raise InputError(f"tensor {name} holds too few bytes for its shape {shape}")
+        slot = replace(slot, data=np.frombuffer(stored, dtype, slot.size).reshape(shape).copy())
+    parameters = tensor.quantization
+    if "int" not in dtype or parameters is None or parameters.scale is None or not len(parameters.scale):
+        return slot
+    return _with_quantization(slot, parameters.scale, set(_integers(parameters.zeroPoint)) or {0}, parameters)
+
+
+def _with_quantization(slot: Slot, scales: np.ndarray, zero_points: set[int], parameters: Any) -> Slot:
+    # Old converters give a bias the axis of its weights.
+    axis = parameters.quantizedDimension if len(slot.shape) > 1 else 0
+    if not np.all(np.isfinite(scales) & (scales >= 0 if slot.is_stored else scales > 0)):
+        raise InputError(f"tensor {slot.name} has a scale that is not a positive number")
+    if len(scales) > 1 and (len(scales) != slot.shape[axis] or len(zero_points) > 1):
+        raise InputError(f"the scales and zero points of tensor {slot.name} do not fit its shape")
+    if slot.dtype == "int8" and not -128 <= min(zero_points) <= 127:
+        raise InputError(f"tensor {slot.name} has a zero point outside int8")
+    return replace(slot, quant=Quant.of(scales, zero_points.pop()), quantized_axis=axis)

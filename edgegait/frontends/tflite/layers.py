@@ -1,0 +1,134 @@
+"""Rules for layers with weights or windows."""
+
+import math
+from dataclasses import replace
+
+import numpy as np
+from ai_edge_litert import schema_py_generated as schema
+
+from edgegait.frontends.tflite.reader import Layer, Refused, rule
+from edgegait.ir import Quant, Shape, Tensor, constant
+from edgegait.ops.activations import Clamp
+from edgegait.ops.common import UNBOUNDED, Bounds, Window, require
+from edgegait.ops.linear import Conv, Dense
+from edgegait.ops.pooling import AveragePool, MaxPool
+from edgegait.ops.recurrent import Lstm
+from edgegait.runtimes.conventions import FUSED_BOUNDS, same_pads
+
+HYBRID_NOTE = "The file has int8 weights and float activations, so it is read as a float model with those weights."
+
+
+def fused_bounds(layer: Layer) -> Bounds:
+    activation = layer.options.fusedActivationFunction if layer.options else 0
+    if activation not in FUSED_BOUNDS:
+        raise Refused("its fused activation is not a ReLU, and TFLite Micro would ignore it")
+    return FUSED_BOUNDS[activation]
+
+
+def _weights(layer: Layer, position: int, output_axis: int = 0) -> Tensor:
+    """Weights with their outputs on axis 0, and int8 exactly if the layer's input is."""
+    slot, values = layer.slot(position), layer.data(position)
+    if layer.slot().quant is None:
+        if slot.quant:
+            layer.note(HYBRID_NOTE)
+        return constant(slot.name, slot.dequantize(values).swapaxes(0, output_axis))
+    if slot.dtype != "int8" or slot.quant is None or slot.quant.zero_point:
+        raise Refused("its weights are not symmetric int8")
+    require(len(slot.quant.scales) == 1 or slot.quantized_axis == output_axis, "its scales lie along the wrong axis")
+    return constant(slot.name, values.swapaxes(0, output_axis), slot.quant)
+
+
+def _bias(layer: Layer, position: int, weights: Tensor) -> Tensor:
+    values = layer.data(position).ravel() if layer.has(position) else np.zeros(weights.shape[0], np.int32)
+    name, source = f"{layer.name}/bias", layer.slot().quant
+    if source is None:
+        return constant(name, values.astype(np.float32))
+    require(values.dtype == np.int32, "its bias is not int32")
+    return constant(name, values, Quant.of(source.scale * np.array(weights.q.scales)))
+
+
+def _slide(layer: Layer, size: Shape, dilations: Shape) -> tuple[Tensor, Window]:
+    """The input and the window, which are 1-D if the image is one row or one column."""
+    batch, *extent, channels = layer.slot().shape
+    if batch != 1:
+        raise Refused(f"it works on a batch of {batch}", "convert the model with a batch size of 1")
+    strides = (layer.options.strideH, layer.options.strideW)
+    window = Window(size, strides, dilations, ((0, 0), (0, 0)))
+    if layer.options.padding == schema.Padding.SAME:
+        window = replace(window, pads=same_pads(window, tuple(extent)))
+    for flat, kept in ((0, 1), (1, 0)):
+        if extent[flat] == size[flat] == 1:
+            window = Window((size[kept],), (strides[kept],), (dilations[kept],), (window.pads[kept],))
+            return layer.operand(0, (extent[kept], channels)), window
+    return layer.operand(0, (*extent, channels)), window
+
+
+@rule("CONV_2D", "DEPTHWISE_CONV_2D")
+def _convolution(layer: Layer) -> Tensor:
+    weights = _weights(layer, 1, output_axis=0 if layer.operator.kind == "CONV_2D" else 3)
+    filters, height, width, depth = weights.shape
+    x, window = _slide(layer, (height, width), (layer.options.dilationHFactor, layer.options.dilationWFactor))
+    weights = constant(weights.name, weights.values.reshape(filters, *window.size, depth), weights.quant)
+    op = Conv(window.strides, window.dilations, window.pads, x.shape[-1] // depth, bounds=fused_bounds(layer))
+    return layer.add(op, x, weights, _bias(layer, 2, weights))
+
+
+@rule("FULLY_CONNECTED")
+def _dense(layer: Layer) -> Tensor:
+    if layer.options and layer.options.weightsFormat:
+        raise Refused("its weights are shuffled for another processor")
+    weights = _weights(layer, 1)
+    x = layer.rows(width=weights.shape[1])
+    return layer.add(Dense(bounds=fused_bounds(layer)), x, weights, _bias(layer, 2, weights))
+
+
+@rule("BATCH_MATMUL")
+def _product_with_weights(layer: Layer) -> Tensor:
+    right = layer.slot(1)
+    if not layer.reader.is_constant(right) or math.prod(right.shape[:-2]) > 1 or layer.options.adjX:
+        raise Refused("only a product with one constant matrix on the right is read from TFLite")
+    weights = _weights(layer, 1, output_axis=len(right.shape) - (2 if layer.options.adjY else 1))
+    weights = constant(weights.name, weights.values.reshape(weights.shape[0], -1), weights.quant)
+    return layer.add(Dense(), layer.rows(), weights, _bias(layer, 2, weights))
+
+
+@rule("MAX_POOL_2D", "AVERAGE_POOL_2D")
+def _pool(layer: Layer) -> Tensor:
+    x, window = _slide(layer, (layer.options.filterHeight, layer.options.filterWidth), (1, 1))
+    pooled = layer.add((MaxPool if layer.operator.kind == "MAX_POOL_2D" else AveragePool)(window), x)
+    bounds = fused_bounds(layer)
+    return pooled if bounds == UNBOUNDED else layer.add(Clamp(bounds), pooled)
+
+
+def _stacked(gates: list[Tensor]) -> Tensor:
+    quant = gates[0].quant and Quant.of(np.repeat([gate.q.scale for gate in gates], gates[0].shape[0]))
+    return constant(gates[0].name, np.concatenate([gate.values for gate in gates]), quant)
+
+
+@rule("UNIDIRECTIONAL_SEQUENCE_LSTM")
+def _lstm(layer: Layer) -> Tensor:
+    options, state, cell = layer.options, layer.slot(18), layer.slot(19)
+    if not layer.has(1) or any(map(layer.has, (9, 10, 11, 16, 17, 20, 21, 22, 23))):
+        raise Refused("coupled gates, peepholes, projections and layer normalisation are not supported in an LSTM")
+    if options.fusedActivationFunction != schema.ActivationFunctionType.TANH:
+        raise Refused("its activation is not tanh")
+    steps, batch, channels = np.array(layer.slot().shape)[[0, 1, 2] if options.timeMajor else [1, 0, 2]].tolist()
+    if batch != 1:
+        raise Refused(f"it works on a batch of {batch}", "convert the model with a batch size of 1")
+    if steps == 1 or not state.is_variable:
+        raise Refused("it needs its state kept between calls", "convert the model to take a whole window in each call")
+    gates = [_weights(layer, position) for position in range(1, 9)]
+    if any(gate.quant and len(gate.quant.scales) > 1 for gate in gates):
+        raise Refused("TFLite Micro miscomputes an LSTM whose weights have a scale for each row")
+    bias = _stacked([_bias(layer, 12 + gate, gates[gate]) for gate in range(4)])
+    op = Lstm(cell_clip=max(float(options.cellClip), 0.0))
+    if cell.quant:
+        op = replace(op, cell_exponent=round(math.log2(cell.quant.scale)))
+    layer.note("Each call starts from a zero LSTM state; TFLite does that only if its interpreter is reset first.")
+    if state.quant != layer.output.quant:
+        layer.note(
+            f"The state and the output of {layer.name} are quantized differently. TFLite Micro copies one to the other "
+            "without rescaling, and so does this code; for better accuracy, compile the float model."
+        )
+    x = layer.operand(0, (steps, channels))
+    return layer.add(op, x, _stacked(gates[:4]), _stacked(gates[4:]), bias, quant=state.quant)

@@ -1,0 +1,163 @@
+"""Rules for operators that only move values."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from ai_edge_litert import schema_py_generated as schema
+
+from edgegait.frontends.tflite.layers import fused_bounds
+from edgegait.frontends.tflite.reader import Layer, Refused, rule
+from edgegait.ir import Shape, Tensor
+from edgegait.ops.common import UNBOUNDED, require
+from edgegait.ops.movement import Concat, Pad, Select, Slice, Transpose
+
+
+def _busy_axes(*shapes: Shape) -> list[int]:
+    """The axes that are longer than 1 in some shape. The others, a batch axis among them, can be dropped."""
+    return [axis for axis, sizes in enumerate(zip(*shapes, strict=True)) if max(sizes) > 1] or [len(shapes[0]) - 1]
+
+
+def _pick(items: Sequence[Any], axes: list[int]) -> tuple[Any, ...]:
+    return tuple(items[axis] for axis in axes)
+
+
+def _axis(axis: int, shape: Shape) -> int:
+    return range(len(shape))[axis]
+
+
+def _take(layer: Layer, source: Tensor, shape: Shape, kept: dict[int, Sequence[int]]) -> Tensor:
+    """From a value of this shape, keep the given indices of some axes. A range is a slice."""
+    indices = [kept.get(axis, range(size)) for axis, size in enumerate(shape)]
+    axes = _busy_axes(shape, tuple(map(len, indices)))
+    whole = [range(size) for size in _pick(shape, axes)]
+    ranges = [i if isinstance(i, range) else every for i, every in zip(_pick(indices, axes), whole, strict=True)]
+    value = layer.reshape(source, _pick(shape, axes))
+    if ranges != whole:
+        value = layer.add(Slice(tuple((r.start, r.stop, r.step) for r in ranges)), value)
+    for axis, chosen in enumerate(_pick(indices, axes)):
+        if not isinstance(chosen, range):
+            value = layer.add(Select(axis, tuple(map(int, chosen))), value)
+    return value
+
+
+def _take_from_input(layer: Layer, kept: dict[int, Any], position: int = 0) -> Tensor:
+    slot = layer.slot(position)
+    if slot not in layer.reader.values:
+        raise Refused("it looks up a constant with indices that depend on the input")
+    return _take(layer, layer.reader.values[slot], slot.shape, kept)
+
+
+@rule("RESHAPE", "SQUEEZE", "EXPAND_DIMS")
+def _reshape(layer: Layer) -> Tensor:
+    return layer.reader.values[layer.slot()]
+
+
+@rule("TRANSPOSE")
+def _transpose(layer: Layer) -> Tensor:
+    shape = layer.slot().shape
+    axes = _busy_axes(shape)
+    order = tuple(axes.index(axis % len(shape)) for axis in layer.integers(1) if axis % len(shape) in axes)
+    if list(order) == sorted(order):
+        return layer.reader.values[layer.slot()]
+    return layer.add(Transpose(order), layer.moved(_pick(shape, axes)))
+
+
+@rule("SLICE")
+def _slice(layer: Layer) -> Tensor:
+    spans = zip(layer.integers(1), layer.integers(2), layer.slot().shape, strict=True)
+    ranges = [range(begin, size if length < 0 else begin + length) for begin, length, size in spans]
+    return _take_from_input(layer, dict(enumerate(ranges)))
+
+
+@rule("STRIDED_SLICE")
+def _strided_slice(layer: Layer) -> Tensor:
+    options, shape = layer.options, layer.slot().shape
+    entries = list(enumerate(zip(layer.integers(1), layer.integers(2), layer.integers(3), strict=True)))
+    entries = [(bit, entry) for bit, entry in entries if not options.newAxisMask >> bit & 1]
+    slices: list[slice] = []
+    for bit, (begin, end, stride) in entries:
+        start = None if options.beginMask >> bit & 1 else begin
+        stop = None if options.endMask >> bit & 1 else end + (begin if options.offset else 0)
+        if options.ellipsisMask >> bit & 1:
+            slices += [slice(None)] * (len(shape) - len(entries) + 1)
+        elif options.shrinkAxisMask >> bit & 1:
+            slices.append(slice(start, (start or 0) + 1 or None))
+        else:
+            slices.append(slice(start, stop, stride))
+    return _take_from_input(layer, {axis: range(shape[axis])[kept] for axis, kept in enumerate(slices)})
+
+
+@rule("SPLIT", "SPLIT_V", "UNPACK")
+def _split(layer: Layer) -> list[Tensor]:
+    kind, position = layer.operator.kind, int(layer.operator.kind == "SPLIT")
+    axis = layer.options.axis if kind == "UNPACK" else layer.integers(0 if kind == "SPLIT" else 2)[0]
+    axis = _axis(axis, layer.slot(position).shape)
+    lengths = [1 if kind == "UNPACK" else output.shape[axis] for output in layer.operator.outputs]
+    spans = zip(lengths, np.cumsum(lengths).tolist(), strict=True)
+    return [_take_from_input(layer, {axis: range(end - length, end)}, position) for length, end in spans]
+
+
+@rule("REVERSE_V2")
+def _reverse(layer: Layer) -> Tensor:
+    shape = layer.slot().shape
+    return _take_from_input(layer, {_axis(axis, shape): range(shape[axis])[::-1] for axis in layer.integers(1)})
+
+
+@rule("GATHER")
+def _gather(layer: Layer) -> Tensor:
+    if layer.options.batchDims:
+        raise Refused("it gathers with batch dimensions")
+    return _take_from_input(layer, {_axis(layer.options.axis, layer.slot().shape): layer.integers(1)})
+
+
+@rule("TILE", "BROADCAST_TO")
+def _repeat(layer: Layer) -> Tensor:
+    target = layer.output.shape
+    shape = (1,) * (len(target) - len(layer.slot().shape)) + layer.slot().shape
+    kept = {axis: [i % size for i in range(target[axis])] for axis, size in enumerate(shape) if size != target[axis]}
+    return _take(layer, layer.reader.values[layer.slot()], shape, dict(kept))
+
+
+@rule("MIRROR_PAD")
+def _mirror(layer: Layer) -> Tensor:
+    reflects = layer.options.mode == schema.MirrorPadMode.REFLECT
+    axes = enumerate(zip(layer.slot().shape, layer.data(1), strict=True))
+    kept = {
+        i: np.pad(range(size), pads, "reflect" if reflects else "symmetric") for i, (size, pads) in axes if any(pads)
+    }
+    return _take_from_input(layer, kept)
+
+
+@rule("RESIZE_NEAREST_NEIGHBOR")
+def _nearest(layer: Layer) -> Tensor:
+    options, kept = layer.options, {}
+    for axis in (1, 2):
+        size, count = layer.slot().shape[axis], layer.output.shape[axis]
+        corners = int(options.alignCorners and count > 1)
+        step = np.float32(size - corners) / np.float32(count - corners)
+        centres = (np.arange(count, dtype=np.float32) + np.float32(options.halfPixelCenters / 2)) * step
+        kept[axis] = np.minimum(np.floor(centres + options.alignCorners / 2), size - 1)
+    return _take_from_input(layer, kept)
+
+
+@rule("PAD", "PADV2")
+def _pad(layer: Layer) -> Tensor:
+    axes = _busy_axes(layer.output.shape)
+    pads = tuple((before, after) for before, after in _pick(layer.data(1).tolist(), axes))
+    value = layer.slot(2).dequantize(layer.data(2)).item() if layer.has(2) else 0.0
+    return layer.add(Pad(pads, value), layer.operand(0, _pick(layer.slot().shape, axes)))
+
+
+@rule("CONCATENATION", "PACK")
+def _concatenate(layer: Layer) -> Tensor:
+    shapes = [layer.slot(position).shape for position in range(len(layer.operator.inputs))]
+    axis = _axis(layer.options.axis, layer.output.shape)
+    if layer.operator.kind == "PACK":
+        shapes = [(*shape[:axis], 1, *shape[axis:]) for shape in shapes]
+    elif fused_bounds(layer) != UNBOUNDED:
+        raise Refused("TFLite Micro cannot fuse an activation into a concatenation")
+    axes = sorted({axis, *_busy_axes(layer.output.shape)})
+    parts = [layer.operand(position, _pick(shape, axes)) for position, shape in enumerate(shapes)]
+    require(len({part.quant for part in parts}) == 1, "its inputs have different scales")
+    return layer.add(Concat(axes.index(axis)), *parts)

@@ -1,0 +1,217 @@
+"""The walk over a file's operators, and what an import rule may ask of it.
+
+A slot's value is an IR tensor with the same elements in the same order, but any shape. Each rule asks for the shape
+that it needs, so the reshapes that converters put around 1-D layers never become nodes.
+"""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from edgegait.errors import CheckError, InputError, Refusal, UnsupportedError
+from edgegait.frontends.tflite.file import File, Operator, Slot
+from edgegait.ir import Builder, Graph, Op, Quant, Scaling, Shape, ShapeError, Tensor, constant
+from edgegait.ops.conversion import Dequantize, Quantize, Reinterpret
+from edgegait.ops.movement import Reshape
+from edgegait.runtimes import tflite as runtimes
+
+FROM_SOURCE = "compile the Keras, PyTorch or ONNX model that this file was made from"
+
+
+class Refused(Exception):
+    """Raised by a rule, with the reason and, if there is a better one than FROM_SOURCE, the remedy."""
+
+
+def without_batch(shape: Shape) -> Shape:
+    return shape[1:] if len(shape) > 1 and shape[0] == 1 else shape
+
+
+def int8_quant(slot: Slot) -> Quant | None:
+    """uint8 values, less 128, are int8 values at the same scale."""
+    if slot.quant and slot.dtype == "uint8":
+        return replace(slot.quant, zero_point=slot.quant.zero_point - 128)
+    return slot.quant
+
+
+class Reader:
+    def __init__(self, file: File) -> None:
+        (source,) = file.inputs
+        self.file = file
+        self.builder = Builder(without_batch(source.shape), source.name)
+        self.values: dict[Slot, Tensor] = {source: self.builder.input}
+        self.notes: dict[str, None] = {}
+        self.folded: list[Slot] = []  # Computed from constants and shapes alone.
+        if quant := int8_quant(source):
+            self.values[source] = self.builder.add(Quantize(), self.builder.input, quant=quant)
+
+    def read(self) -> Graph:
+        refusals = []
+        for operator in self.file.operators:
+            layer = Layer(self, operator)
+            try:
+                self._read(layer)
+            except Refused as refusal:
+                refusals.append(Refusal(layer.name, operator.kind, *(*refusal.args, FROM_SOURCE)[:2]))
+                for slot in operator.outputs:  # Stand-ins, so that later layers are judged too.
+                    self.values[slot] = Tensor(slot.name, slot.shape, slot.dtype, int8_quant(slot))
+            except ShapeError as error:
+                raise InputError(f"{layer.name} ({operator.kind}): {error}") from error
+            except (ArithmeticError, AssertionError, AttributeError, LookupError, TypeError, ValueError) as error:
+                raise InputError(f"{layer.name} ({operator.kind}) has impossible operands or options") from error
+        if refusals:
+            raise UnsupportedError(*refusals)
+        (result,) = self.file.outputs
+        if result not in self.values:
+            raise InputError("the model's output does not depend on its input")
+        output = self.view(result, without_batch(result.shape))
+        return self.builder.finish(self.builder.add(Dequantize(), output) if output.quant else output)
+
+    def _read(self, layer: "Layer") -> None:
+        operator = layer.operator
+        given = [slot for slot in operator.inputs if slot]
+        if operator.kind == "SHAPE" or (given and all(map(self.is_constant, given))):
+            self.folded += operator.outputs
+            return
+        if operator.kind not in RULES:
+            raise Refused("edgegait has no such operator")
+        for slot in (*(slot for slot in given if slot in self.values), *operator.outputs):
+            if slot.dtype == "uint8" and operator.kind not in ("QUANTIZE", "DEQUANTIZE"):
+                raise Refused("TFLite Micro has no uint8 kernels", "convert the model again, to int8")
+            if slot.dtype != "float32" and not (slot.dtype in ("int8", "uint8") and slot.quant):
+                raise Refused(f"it computes in {slot.dtype}, and only float32 and quantized int8 are supported")
+        results = RULES[operator.kind](layer)
+        for slot, value in zip(operator.outputs, results if isinstance(results, list) else [results], strict=True):
+            if value.size != slot.size or bool(value.quant) != bool(slot.quant):
+                raise ShapeError(f"it computes {value.dtype} {value.shape}, not the file's {slot.dtype} {slot.shape}")
+            self.values[slot] = value
+
+    def is_constant(self, slot: Slot) -> bool:
+        return slot not in self.values and (slot.is_stored or slot in self.folded)
+
+    def data(self, slot: Slot) -> np.ndarray:
+        if slot.data is not None:
+            return slot.data
+        if slot in self.folded:
+            return self._folded_values[slot]
+        if slot.is_stored:
+            raise Refused(f"{slot.name} is stored as {slot.dtype} or sparsely")
+        raise Refused(f"{slot.name} must be a constant, but is computed from the input")
+
+    @cached_property
+    def _folded_values(self) -> dict[Slot, np.ndarray]:
+        """LiteRT works these out, and only if one is read: most only feed a reshape, whose result is already known."""
+        (source,) = self.file.inputs
+        slots = [
+            slot
+            for operator in self.file.operators
+            for slot in operator.inputs
+            if slot and not slot.is_stored and slot not in self._varying
+        ]
+        try:
+            x = np.zeros((1, source.size), source.dtype)
+            values = runtimes.litert(self.file.content, x, tuple(slot.index for slot in slots))
+        except CheckError as error:
+            raise Refused(f"its constants cannot be computed: {error}") from error
+        return {slot: value[0] for slot, value in zip(slots, values, strict=True)}
+
+    @cached_property
+    def _varying(self) -> set[Slot | None]:
+        varying: set[Slot | None] = set(self.file.inputs)
+        for operator in self.file.operators:
+            if operator.kind != "SHAPE" and varying.intersection(operator.inputs):
+                varying.update(operator.outputs)
+        return varying
+
+    def reshape(self, value: Tensor, shape: Shape, name: str = "") -> Tensor:
+        return value if value.shape == shape else self.builder.add(Reshape(shape), value, name=name)
+
+    def view(self, slot: Slot, shape: Shape, name: str = "") -> Tensor:
+        """A slot's value in this shape, and with the quantization that the file declares for it."""
+        if slot not in self.values:
+            return constant(slot.name, self.data(slot).reshape(shape), slot.quant)
+        value = self.reshape(self.values[slot], shape, name)
+        if value.quant != int8_quant(slot):
+            return self.builder.add(Reinterpret(), value, name=name, quant=int8_quant(slot))
+        return value
+
+
+@dataclass(frozen=True)
+class Layer:
+    """One operator, as its rule sees it."""
+
+    reader: Reader
+    operator: Operator
+
+    @property
+    def name(self) -> str:
+        # Converters join the names of all the layers that they fused.
+        return self.output.name.split(";")[0] if self.operator.outputs else self.operator.kind.lower()
+
+    @property
+    def options(self) -> Any:
+        return self.operator.options
+
+    @property
+    def output(self) -> Slot:
+        return self.operator.outputs[0]
+
+    def has(self, position: int) -> bool:
+        return position < len(self.operator.inputs) and self.operator.inputs[position] is not None
+
+    def slot(self, position: int = 0) -> Slot:
+        slot = self.operator.inputs[position]
+        if slot is None:
+            raise ShapeError(f"input {position} is missing")
+        return slot
+
+    def data(self, position: int) -> np.ndarray:
+        return self.reader.data(self.slot(position))
+
+    def integers(self, position: int) -> list[int]:
+        return self.data(position).ravel().tolist()
+
+    def operand(self, position: int = 0, shape: Shape | None = None) -> Tensor:
+        slot = self.slot(position)
+        return self.reader.view(slot, without_batch(slot.shape) if shape is None else shape, self.name)
+
+    def moved(self, shape: Shape) -> Tensor:
+        """The first input, for an operator that copies bytes and so ignores their declared quantization."""
+        return self.reshape(self.reader.values[self.slot()], shape)
+
+    def reshape(self, value: Tensor, shape: Shape) -> Tensor:
+        return self.reader.reshape(value, shape, self.name)
+
+    def rows(self, position: int = 0, width: int = 0) -> Tensor:
+        """An input for an operator that works along the last axis, in its present shape if that will do."""
+        slot = self.slot(position)
+        width = width or math.prod(slot.shape[-1:])
+        present = self.reader.values[slot].shape
+        fresh = (width,) if slot.size == width else (slot.size // width, width)
+        return self.operand(position, present if present[-1:] == (width,) and slot.size > width else fresh)
+
+    def add(self, op: Op, *inputs: Tensor, quant: Quant | None = None) -> Tensor:
+        """Append a node. Unless it only moves values, or `quant` is given, it writes the output's quantization."""
+        if op.scaling in (Scaling.FREE, Scaling.FIXED) and inputs[0].quant:
+            quant = quant or int8_quant(self.output)
+        if quant and op.scaling is Scaling.FIXED:
+            quant = op.fixed_quant  # The kernel writes this, whatever the file declares.
+        return self.reader.builder.add(op, *inputs, name=self.name, output_name=self.output.name, quant=quant)
+
+    def note(self, sentence: str) -> None:
+        self.reader.notes[sentence] = None
+
+
+Rule = Callable[[Layer], Tensor | list[Tensor]]
+RULES: dict[str, Rule] = {}
+
+
+def rule(*kinds: str) -> Callable[[Rule], Rule]:
+    def register(function: Rule) -> Rule:
+        RULES.update(dict.fromkeys(kinds, function))
+        return function
+
+    return register

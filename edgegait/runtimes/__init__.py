@@ -1,0 +1,1 @@
+"""Other people's runtimes, which front ends and back ends both use as judges."""

@@ -1,0 +1,57 @@
+"""Running a TFLite file, each sample from a zero state.
+
+A bad file can crash or hang either runtime, so both run in a child process with a time limit. Inputs have the type of
+the file's input. Results are one array for each tensor asked for by index, or else one for the file's output.
+"""
+
+import importlib.util
+import pickle
+import re
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+import numpy as np
+
+from edgegait.errors import CheckError
+
+_START_LIMIT_S = 120
+_SAMPLE_LIMIT_S = 0.2
+_AMPLE_ARENA_BYTES = 1 << 28  # Pages that are never touched cost nothing.
+
+
+def has_micro() -> bool:
+    return importlib.util.find_spec("tflite_micro") is not None
+
+
+def micro(
+    content: bytes, x: np.ndarray, tensors: tuple[int, ...] = (), arena_bytes: int = _AMPLE_ARENA_BYTES
+) -> list[np.ndarray]:
+    return _in_child("TFLite Micro", "micro", content, x, tensors, arena_bytes)[0]
+
+
+def litert(content: bytes, x: np.ndarray, tensors: tuple[int, ...] = ()) -> list[np.ndarray]:
+    return _in_child("LiteRT", "litert", content, x, tensors)[0]
+
+
+def micro_arena_used_bytes(content: bytes, x: np.ndarray) -> int:
+    """What TFLite Micro's allocator holds once the model is ready."""
+    _, log = _in_child("TFLite Micro", "micro", content, x, (), _AMPLE_ARENA_BYTES)
+    return int(re.findall(r"Arena allocation total (\d+) bytes", log)[0])
+
+
+def _in_child(title: str, runtime: str, content: bytes, x: np.ndarray, *more: object) -> tuple[list[np.ndarray], str]:
+    limit_s = _START_LIMIT_S + _SAMPLE_LIMIT_S * len(x)
+    with tempfile.TemporaryDirectory(prefix="edgegait-") as folder:
+        job = Path(folder, "job")
+        job.write_bytes(pickle.dumps((runtime, content, x, *more)))
+        command = [sys.executable, "-P", str(Path(__file__).with_name("tflite_child.py")), str(job)]
+        try:
+            child = subprocess.run(command, capture_output=True, text=True, errors="replace", timeout=limit_s)
+        except subprocess.TimeoutExpired:
+            raise CheckError(f"{title} did not finish running the file in {limit_s:.0f} s") from None
+        if child.returncode:
+            said = [line for line in child.stderr.splitlines() if line and not line.startswith((" ", "Traceback"))]
+            raise CheckError(f"{title} cannot run the file: {' '.join(said[:3]) or 'it crashed'}")
+        return pickle.loads(job.read_bytes()), child.stderr
