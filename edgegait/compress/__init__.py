@@ -1,0 +1,1 @@
+"""Lossy steps: quantization, pruning and their recovery."""

@@ -1,0 +1,151 @@
+"""Post-training quantization, from stored ranges alone."""
+
+from collections.abc import Collection
+from dataclasses import dataclass
+
+import numpy as np
+
+from edgegait.compress import weights
+from edgegait.compress.calibration import Ranges, cell_name
+from edgegait.compress.equalize import equalize, has_weights
+from edgegait.compress.precision import float_nodes, with_encode
+from edgegait.errors import InputError
+from edgegait.ir import Builder, Graph, Node, Quant, Scaling, Tensor, constant, verify
+from edgegait.ops.activations import Clamp, Sigmoid, Tanh
+from edgegait.ops.common import UNBOUNDED, Bounds
+from edgegait.ops.conversion import Dequantize, Encode, Quantize, Requantize
+from edgegait.ops.linear import Linear
+from edgegait.ops.normalization import Softmax
+from edgegait.ops.recurrent import Lstm, Recurrent
+from edgegait.passes.channels import width
+
+
+def quantize(graph: Graph, ranges: Ranges, keep_float: Collection[str] = (), four_bit: Collection[str] = ()) -> Graph:
+    """The int8 form of a float graph. `keep_float` names layers; `four_bit` names the outputs of Conv and Dense."""
+    return lower(*prepare(graph, ranges, keep_float), keep_float, four_bit)
+
+
+def prepare(graph: Graph, ranges: Ranges, keep_float: Collection[str] = ()) -> tuple[Graph, Ranges]:
+    """The equivalent float graph whose activations the int8 graph approximates, name by name, and its ranges."""
+    widths = {tensor.name: width(tensor) for tensor in (graph.input, *graph.producer) if tensor.dtype == "float32"}
+    widths |= {cell_name(node): width(node.output) for node in graph.nodes if isinstance(node.op, Lstm)}
+    for name, count in widths.items():
+        if name not in ranges or {len(values) for _, values in ranges[name]} != {count}:
+            raise InputError(f"the model's stored calibration does not cover {name!r}; pass --data to calibrate again")
+    return equalize(*with_encode(graph, ranges, keep_float))
+
+
+def lower(graph: Graph, ranges: Ranges, keep_float: Collection[str] = (), four_bit: Collection[str] = ()) -> Graph:
+    """Round a prepared graph."""
+    floats = float_nodes(graph, keep_float)
+    builder = Builder(graph.input.shape, graph.input.name)
+    lowering = _Lowering(builder, ranges, _activation_quants(graph, ranges, floats), {graph.input: builder.input})
+    for node in graph.nodes:
+        if node in floats:
+            lowering.copies[node.output] = builder.like(node, *map(lowering.as_float, node.inputs))
+        else:
+            lowering.copies[node.output] = lowering.integer(node, 4 if node.output.name in four_bit else 8)
+    return verify(builder.finish(lowering.as_float(graph.output)))
+
+
+def covering(low: float, high: float, finest_scale: float = 0) -> Quant:
+    """The int8 scale and zero point that span a range and hold zero exactly."""
+    low, high = min(low, 0), max(high, 0)
+    scale = max((high - low) / 255, finest_scale)
+    scale = scale if scale > 1e-15 else 1 / 255  # Products of scales must stay within float32.
+    return Quant.of(scale, np.clip(round(-128 - low / scale), -128, 127))
+
+
+def _activation_quants(graph: Graph, ranges: Ranges, floats: set[Node]) -> dict[Tensor, Quant]:
+    """One quantization for each set of activations that operators such as pools and Concat tie together."""
+    tensors = [tensor for tensor in (graph.input, *graph.producer) if tensor.dtype == "float32"]
+    extents = {tensor: _useful_extent(graph, tensor, ranges) for tensor in tensors}
+    tied = {tensor: {tensor} for tensor in tensors}
+    for node in graph.nodes:
+        if node.op.scaling is Scaling.SAME and node not in floats:
+            group = set().union(*(tied.get(tensor, ()) for tensor in (*node.activations, node.output)))
+            tied |= dict.fromkeys(group, group)
+    quants = {}
+    for tensor in tensors:
+        lows, highs = zip(*(extents[other] for other in tied[tensor]), strict=True)
+        own, shared = covering(*extents[tensor]), covering(min(lows), max(highs))
+        # A state that is fed back would gather the error of a neighbour's coarse scale at every step.
+        fed_back = tensor in graph.producer and isinstance(graph.producer[tensor].op, Recurrent)
+        quants[tensor] = own if fed_back and shared.scale > 1.5 * own.scale else shared
+    return quants
+
+
+def _useful_extent(graph: Graph, tensor: Tensor, ranges: Ranges) -> Bounds:
+    """An activation's range, without the parts that none of its readers can tell apart."""
+    seen = ranges[tensor.name]
+
+    def noticed(reader: Node) -> Bounds:
+        match reader.op:
+            case Sigmoid():
+                return -7, 7
+            case Tanh():
+                return -3.5, 3.5
+            case Clamp(bounds=bounds):
+                return bounds
+            case Softmax(beta=beta) if beta > 0:
+                return max(seen.low) - 12 / beta, np.inf
+        return UNBOUNDED
+
+    lows, highs = zip(*[*map(noticed, graph.consumers[tensor])] or [UNBOUNDED], strict=True)
+    low, high = np.clip([min(seen.low), max(seen.high)], min(lows), max(highs))
+    return low, high
+
+
+@dataclass
+class _Lowering:
+    builder: Builder
+    ranges: Ranges
+    quants: dict[Tensor, Quant]
+    copies: dict[Tensor, Tensor]
+
+    def __post_init__(self) -> None:
+        self._converted: dict[tuple[Tensor, Quant | None], Tensor] = {}
+
+    def as_float(self, tensor: Tensor) -> Tensor:
+        return tensor if tensor.is_constant else self._convert(tensor, None)
+
+    def as_int8(self, tensor: Tensor, quant: Quant | None = None) -> Tensor:
+        if tensor.dtype != "float32":
+            return self.copies.get(tensor, tensor)
+        if tensor.is_constant:
+            quant = quant or covering(tensor.values.min(), tensor.values.max())
+            return constant(tensor.name, quant.quantize(tensor.values), quant)
+        return self._convert(tensor, quant or self.copies[tensor].quant or self.quants[tensor])
+
+    def _convert(self, tensor: Tensor, quant: Quant | None) -> Tensor:
+        copy = self.copies[tensor]
+        if copy.quant == quant:
+            return copy
+        if (copy, quant) not in self._converted:
+            op = Dequantize() if quant is None else Requantize() if copy.quant else Quantize()
+            name = op.title.lower()
+            self._converted[copy, quant] = self.builder.add(op, copy, output_name=f"{copy.name}:{name}", quant=quant)
+        return self._converted[copy, quant]
+
+    def integer(self, node: Node, bits: int) -> Tensor:
+        op, quant = node.op, self.quants.get(node.output)
+        inputs: list[Tensor]
+        if isinstance(op, Encode):
+            inputs = [self.as_float(tensor) for tensor in node.inputs]
+        elif has_weights(node) and quant:
+            x = self.as_int8(node.inputs[0])
+            if isinstance(op, Linear):
+                *constants, finest_scale = weights.linear(node, x.q, quant, self.ranges, bits)
+                if finest_scale > quant.scale:
+                    quant = covering(*quant.dequantize(np.array([-128, 127])), finest_scale)
+            else:
+                op, constants = weights.recurrent(node, x.q, quant, self.ranges)
+            inputs = [x, *constants]
+        elif op.scaling is Scaling.SAME:
+            given = {self.copies[t].quant if t in self.copies else None for t in node.inputs if t.dtype == "float32"}
+            quant = (given.pop() if len(given) == 1 else None) or quant
+            inputs = [self.as_int8(tensor, quant) for tensor in node.inputs]
+        else:
+            quant = op.fixed_quant if op.scaling is Scaling.FIXED else quant
+            inputs = [self.as_int8(tensor) for tensor in node.inputs]
+        return self.builder.add(op, *inputs, name=node.name, output_name=node.output.name, quant=quant)

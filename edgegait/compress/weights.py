@@ -1,0 +1,104 @@
+"""Rounding a layer's weights and biases to integers."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from edgegait.compress.calibration import Ranges, cell_name
+from edgegait.ir import Node, Op, Quant, Tensor, constant
+from edgegait.ops.linear import Dense, Linear
+from edgegait.ops.recurrent import Lstm, Recurrent
+from edgegait.passes.channels import along_weights, by_row
+from edgegait.spec import Range
+
+# The tuned kernels need sums below 2**29, and an output multiplier between 2**-22 and 0.5.
+_LARGEST_BIAS = 2.0**27
+_SMALLEST_MULTIPLIER = 2.0**-21
+_LARGEST_MULTIPLIER = 0.49
+_CELL_EXPONENTS = -12, -9  # LiteRT miscomputes a coarser cell.
+
+
+def weight_limit(bits: int) -> int:
+    return (1 << (bits - 1)) - 1
+
+
+def linear(node: Node, x: Quant, output: Quant, ranges: Ranges, bits: int) -> tuple[Tensor, Tensor, float]:
+    """A Conv's or Dense's integer weights and bias, and the finest output scale that they allow."""
+    seen = ranges[node.inputs[0].name]
+    matrix, bias = tamed(node, x, output, ranges)
+    scales = _scales(matrix, bits)
+    if isinstance(node.op, Dense) and bits == 8 and not _rows_need_own_scales(scales, seen, output):
+        scales[:] = scales.max()
+    floor = np.maximum(np.abs(bias) / _LARGEST_BIAS, _SMALLEST_MULTIPLIER * output.scale) / x.scale
+    if isinstance(node.op, Dense) and np.ptp(scales) == 0:
+        scales, floor = scales[:1], floor.max()
+    weights = _rounded(node.inputs[1], matrix, np.maximum(scales, floor), bits)
+    bias = bias + _lost(matrix, weights, along_weights(node, np.array(seen.mean)))
+    return weights, _bias(node.inputs[2], bias, x, weights), x.scale * max(weights.q.scales) / _LARGEST_MULTIPLIER
+
+
+def tamed(node: Node, x: Quant, output: Quant, ranges: Ranges) -> tuple[np.ndarray, np.ndarray]:
+    """The float weights, as rows, and the bias, without extremes that cannot change the int8 output."""
+    assert isinstance(node.op, Linear)
+    matrix, bias = by_row(node.inputs[1].values).astype(np.float64), node.inputs[2].values.astype(np.float64)
+    low, high = output.dequantize(np.array([-128, 127]))
+    swing = 255 * x.scale * np.abs(matrix).sum(1)
+    stuck = (bias - swing >= high) | (bias + swing <= low)
+    matrix[stuck], bias[stuck] = 0, bias[stuck].clip(low, high)
+    # Scaling a row that never passes its ReLU keeps it silent.
+    seen, peaks = ranges[node.output.name], np.abs(matrix).max(1)
+    silent = (np.array(seen.high) == 0) & (node.op.bounds[0] == 0)
+    shrink = np.where(silent, np.minimum(1, peaks[~silent].max(initial=0) / np.maximum(peaks, 1e-30)), 1)
+    return matrix * shrink[:, None], bias * shrink
+
+
+def _rows_need_own_scales(scales: np.ndarray, seen: Range, output: Quant) -> bool:
+    """Whether one scale for all rows would add more than a step of noise to rows that are much smaller."""
+    deviations = (np.array(seen.high) - seen.low) / 6
+    noise = scales.max() * np.sqrt(np.sum(deviations**2) / 12)
+    return bool(scales.max() > 8 * np.quantile(scales, 0.25, method="lower") and noise > output.scale)
+
+
+def recurrent(node: Node, x: Quant, output: Quant, ranges: Ranges) -> tuple[Op, list[Tensor]]:
+    """The operator, with its cell's scale, and its integer weights and biases. Each gate has one scale."""
+    op = node.op
+    assert isinstance(op, Recurrent)
+    source, *constants = node.inputs
+    matrices, biases = constants[:2], [tensor.values.astype(np.float64) for tensor in constants[2:]]
+    rounded = []
+    for index, (tensor, reads, quant) in enumerate(zip(matrices, (source, node.output), (x, output), strict=True)):
+        own = min(index, len(biases) - 1)  # An LSTM has one bias for both products.
+        scales = np.maximum(_scales(tensor.values, 8), np.abs(biases[own]) / _LARGEST_BIAS / quant.scale)
+        scales = np.maximum(scales.reshape(op.gates, -1).max(1), _SMALLEST_MULTIPLIER * 2.0**-12 / quant.scale)
+        rounded.append(_rounded(tensor, tensor.values, scales.repeat(len(tensor.values) // op.gates), 8))
+        biases[own] += _lost(tensor.values, rounded[-1], np.array([ranges[reads.name].mean]))
+    if isinstance(op, Lstm):
+        cell = ranges[cell_name(node)]
+        exponent = np.ceil(np.log2(1.5 * max(-min(cell.low), max(cell.high), 1))) - 15
+        op = replace(op, cell_exponent=int(np.clip(exponent, *_CELL_EXPONENTS)))
+    return op, [*rounded, *map(_bias, constants[2:], biases, (x, output), rounded)]
+
+
+def _scales(matrix: np.ndarray, bits: int) -> np.ndarray:
+    """For each row. With few bits, clipping the largest weights costs less than rounding all others coarsely."""
+    limit, peaks = weight_limit(bits), np.abs(matrix).max(1).astype(np.float64)
+    if bits == 8:
+        return peaks / limit
+    tried = np.linspace(0.4, 1, 25)[:, None] * np.maximum(peaks, 1e-30) / limit
+    errors = [np.square(np.rint(matrix / s).clip(-limit, limit) * s - matrix).sum(1) for s in tried[..., None]]
+    return tried[np.argmin(errors, axis=0), np.arange(len(matrix))]
+
+
+def _rounded(like: Tensor, matrix: np.ndarray, scales: np.ndarray, bits: int) -> Tensor:
+    quant, limit = Quant.of(scales), weight_limit(bits)
+    return constant(like.name, quant.quantize(matrix).clip(-limit, limit).reshape(like.shape), quant)
+
+
+def _lost(matrix: np.ndarray, rounded: Tensor, means: np.ndarray) -> np.ndarray:
+    """How much rounding the weights lowers each row's sum, on average."""
+    return ((matrix - rounded.q.dequantize(by_row(rounded.values))) * by_row(means)).sum(1)
+
+
+def _bias(like: Tensor, values: np.ndarray, x: Quant, weights: Tensor) -> Tensor:
+    quant = Quant.of(x.scale * np.array(weights.q.scales))
+    return constant(like.name, np.rint(values / quant.scales).astype(np.int32), quant)

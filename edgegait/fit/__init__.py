@@ -1,0 +1,1 @@
+"""Finding the most accurate version of a model that meets a budget."""

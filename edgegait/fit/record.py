@@ -1,0 +1,46 @@
+"""What a search found, for the report."""
+
+from edgegait.spec import Record
+
+
+class Cost(Record):
+    """What a model needs or, as a limit, what it may use."""
+
+    flash_bytes: int
+    ram_bytes: int
+    latency_ms: float | None = None  # A limit need not have one.
+
+    def load(self, limits: "Cost") -> float:
+        """The largest share of a limit that is used: at most 1 if the model fits."""
+        pairs = ((used, getattr(limits, name)) for name, used in self)
+        return max(used / max(limit, 1e-9) for used, limit in pairs if used is not None and limit is not None)
+
+    def __str__(self) -> str:
+        latency = "" if self.latency_ms is None else f", {self.latency_ms:,.1f} ms"
+        return f"{self.flash_bytes:,} B of flash, {self.ram_bytes:,} B of RAM{latency}"
+
+
+class Candidate(Record):
+    cost: Cost
+    score: float  # On validation data.
+    changes: tuple[str, ...]  # In words, such as "conv1: 24 of 64 channels".
+    measured: bool  # Linked and emulated. Otherwise the cost is an estimate.
+    fits: bool
+    chosen: bool = False
+
+
+class SensorLoss(Record):
+    """How far the validation score falls when the model no longer sees a sensor or a channel."""
+
+    name: str
+    loss: float
+
+
+class Fit(Record):
+    met: bool  # Otherwise the chosen candidate is only the nearest.
+    summary: str
+    metric: str  # Of the scores.
+    baseline: float  # The score of the model as given.
+    limits: Cost
+    front: tuple[Candidate, ...]  # From the smallest to the largest.
+    sensors: tuple[SensorLoss, ...] = ()

@@ -1,0 +1,45 @@
+"""Small float graphs with seeded weights, and data for them."""
+
+import numpy as np
+
+from edgegait.ir import Builder, constant, evaluate
+from edgegait.ops.common import RELU, UNBOUNDED
+from edgegait.ops.linear import Conv, Dense
+from edgegait.ops.recurrent import Gru, Lstm
+
+
+class Network(Builder):
+    def __init__(self, shape, seed=0):
+        super().__init__(shape)
+        self.rng = np.random.default_rng(seed)
+
+    def weights(self, *shape):
+        return self.rng.normal(size=shape) / np.sqrt(np.prod(shape[1:]))
+
+    def layer(self, op, x, *arrays, name=""):
+        return self.add(op, x, *(constant(f"{name}.{i}", array) for i, array in enumerate(arrays)), name=name)
+
+    def dense(self, x, units, name="dense", relu=False, rows=1.0, columns=1.0, bias=0.0):
+        weights = (self.weights(units, x.shape[-1]).T * rows).T * columns
+        op = Dense(bounds=RELU if relu else UNBOUNDED)
+        return self.layer(op, x, weights, self.rng.normal(size=units) / 10 * rows + bias, name=name)
+
+    def conv(self, x, filters, name="conv", relu=True, rows=1.0, columns=1.0, bias=0.0, pad=1, groups=1):
+        weights = (self.weights(filters, 3, x.shape[-1] // groups).T * rows).T * columns
+        op = Conv((1,), (1,), ((pad, pad),), groups, bounds=RELU if relu else UNBOUNDED)
+        return self.layer(op, x, weights, self.rng.normal(size=filters) / 10 * rows + bias, name=name)
+
+    def recurrent(self, x, units, kind=Lstm, name="recurrent", **attributes):
+        op = kind(**attributes)
+        rows = op.gates * units
+        biases = self.rng.normal(size=(2 if kind is Gru else 1, rows)) / 4
+        return self.layer(op, x, self.weights(rows, x.shape[-1]), self.weights(rows, units), *biases, name=name)
+
+    def samples(self, count=300):
+        return self.rng.normal(size=(count, *self.input.shape)).astype(np.float32)
+
+
+def relative_error(graph, reference, x):
+    """RMS difference, against the spread of the reference's outputs."""
+    expected = evaluate(reference, x)
+    return np.sqrt(np.mean((evaluate(graph, x) - expected) ** 2) / np.mean(expected.var(0)))
