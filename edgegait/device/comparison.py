@@ -1,0 +1,42 @@
+"""Whether computed values are the reference's: exactly for integer arithmetic, closely for float."""
+
+import numpy as np
+
+from edgegait.errors import CheckError
+from edgegait.ir import Graph, Node, Tensor
+
+# Sums in another order differ by a share of their terms, which may be much larger than the result.
+_SHARE_OF_VALUE, _SHARE_OF_LARGEST = 1e-3, 2e-4
+
+
+def _uses_floats(node: Node) -> bool:
+    return any(tensor.dtype == "float32" for tensor in (*node.activations, node.output))
+
+
+def differences(actual: np.ndarray, expected: np.ndarray, *, exact: bool) -> np.ndarray:
+    """Where a batch of values is wrong. Float arithmetic may move an integer result by one."""
+    if expected.dtype.kind != "f":
+        return np.abs(actual.astype(np.int64) - expected) > (0 if exact else 1)
+    magnitudes = np.nan_to_num(np.abs(expected), posinf=0)
+    largest = magnitudes.max(tuple(range(1, expected.ndim)), keepdims=True)
+    return ~np.isclose(actual, expected, _SHARE_OF_VALUE, _SHARE_OF_LARGEST * largest + 1e-6, equal_nan=True)
+
+
+def compare_layers(graph: Graph, x: np.ndarray, seen: dict[Tensor, np.ndarray]) -> None:
+    """Check each tensor that the device showed against the reference, computed from the device's own earlier values."""
+    values, rounded = {graph.input: x}, set()
+    for node in graph.nodes:
+        output = node.output
+        values[output] = expected = node.run(*(values[tensor] for tensor in node.activations))
+        exact = not _uses_floats(node) and rounded.isdisjoint(node.activations)
+        if output not in seen:
+            rounded.update([] if exact else [output])
+            continue
+        values[output] = actual = seen[output]
+        if (wrong := differences(actual, expected, exact=exact)).any():
+            first = tuple(np.argwhere(wrong)[0].tolist())
+            raise CheckError(
+                f"the emulated C first differs from the reference at layer {node.name} ({node.op.title}): "
+                f"{wrong.sum()} of {wrong.size} values, such as {actual[first]} for {expected[first]} "
+                f"at {list(first[1:])}"
+            )

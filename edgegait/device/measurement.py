@@ -1,0 +1,149 @@
+"""What a generated program costs on the Cortex-M4, from runs in which every layer is checked."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from edgegait.backends.c.program import Program, Step
+from edgegait.device import toolchain
+from edgegait.device.comparison import compare_layers
+from edgegait.device.elf import Elf
+from edgegait.device.emulator import Cost, Machine, Run
+from edgegait.errors import CheckError
+from edgegait.ir import Graph, Tensor, trace
+from edgegait.ops.conversion import int8_core
+
+
+@dataclass(frozen=True)
+class StepCost(Cost):
+    step: Step
+    flash_bytes: int
+
+
+@dataclass(frozen=True)
+class Measurement(Cost):
+    """Cycles are those of the slowest input, and the stack is the deepest."""
+
+    flash_bytes: int
+    code_bytes: int  # The part of flash that is not constants.
+    arena_bytes: int
+    stack_bytes: int
+    steps: tuple[StepCost, ...]  # Those that the measured function runs.
+    scores: np.ndarray  # From NAME_predict, for as many of the inputs as were run.
+    classes: np.ndarray
+
+    @property
+    def ram_bytes(self) -> int:
+        return self.arena_bytes + self.stack_bytes
+
+
+def sources(program: Program) -> dict[str, str]:
+    """The program's files, and an arena whose size can be read from a binary."""
+    name = program.name
+    caller = f'#include "{name}.h"\n{name}_arena {name}_measured_arena;\n'
+    return {f"{name}.h": program.header, f"{name}.c": program.source, "edgegait-caller.c": caller}
+
+
+class _Board:
+    """One binary in the emulator, with the buffers that its caller would own."""
+
+    def __init__(self, elf: Elf, program: Program, graph: Graph) -> None:
+        self.elf, self._machine, self._program, self._graph = elf, Machine(elf), program, graph
+        self.arena_bytes = elf.symbols[f"{program.name}_measured_arena"].size_bytes
+        self._arena = self._machine.allocate("arena", self.arena_bytes)
+        self._input = self._machine.allocate("input", graph.input.size_bytes)
+        self._scores = self._machine.allocate("scores", graph.output.size_bytes)
+        self._steps = {step.function: step for step in program.steps if step.function in elf.symbols}
+        self._noise = np.random.default_rng(0)
+
+    def predict(self, sample: np.ndarray) -> tuple[Run, np.ndarray]:
+        self._machine.write(self._arena, self._noise.bytes(self.arena_bytes))
+        self._machine.write(self._input, sample.tobytes())
+        run, seen = self._call("predict", self._arena, self._input, self._scores)
+        if self._machine.read(self._input, sample.nbytes) != sample.tobytes():
+            raise CheckError(f"{self._program.name}_predict writes to its input")
+        seen[self._graph.output] = self._read(self._scores, self._graph.output)
+        compare_layers(self._graph, sample[None], seen)
+        return run, seen[self._graph.output]
+
+    def invoke(self, sample: np.ndarray) -> Run:
+        name, edges = self._program.name, int8_core(self._graph)
+        assert edges, "only a quantized graph has NAME_invoke"
+        first, last = edges
+        self._machine.write(self._arena, self._noise.bytes(self.arena_bytes))
+        quantized = trace(self._graph, sample)[first]
+        self._machine.write(self._machine.call(f"{name}_input", self._arena).value, quantized.tobytes())
+        run, seen = self._call("invoke", self._arena)
+        seen[last] = self._read(self._machine.call(f"{name}_output", self._arena).value, last)
+        compare_layers(self._graph, sample[None], seen)
+        return run
+
+    def _call(self, entry: str, *arguments: int) -> tuple[Run, dict[Tensor, np.ndarray]]:
+        """Run, keeping what each step leaves in the arena."""
+        seen, offsets = {}, self._program.offsets
+
+        def keep_outputs(function: str) -> None:
+            for tensor in (node.output for node in self._steps[function].nodes if node.output in offsets):
+                seen[tensor] = self._read(self._arena + offsets[tensor], tensor)
+
+        symbol = f"{self._program.name}_{entry}"
+        return self._machine.call(symbol, *arguments, follow=list(self._steps), on_return=keep_outputs), seen
+
+    def _read(self, address: int, tensor: Tensor) -> np.ndarray:
+        return np.frombuffer(self._machine.read(address, tensor.size_bytes), tensor.dtype).reshape(1, *tensor.shape)
+
+    def step_costs(self, run: Run) -> tuple[StepCost, ...]:
+        def flash_bytes(step: Step) -> int:
+            symbols = self.elf.symbols
+            return sum(symbols[name].size_bytes for name in {step.function, *step.tables} if name in symbols)
+
+        return tuple(
+            StepCost(cost.cycles, cost.flash_reads, self._steps[function], flash_bytes(self._steps[function]))
+            for function, cost in run.parts.items()
+        )
+
+
+def measure(
+    program: Program,
+    graph: Graph,
+    x: np.ndarray,
+    cc: str | None = None,
+    *,
+    invoke: bool = False,
+    enough_cycles: float = float("inf"),
+    libraries: bool = False,
+) -> Measurement:
+    """Link the program and run it on each of `x`, or until `enough_cycles` have been emulated.
+
+    The costs are NAME_predict's or, with `invoke`, NAME_invoke's. CheckError names the first layer that differs.
+    """
+    entries = [["predict"], ["invoke", "input", "output"]] if invoke else [["predict"]]
+    root_sets = [[f"{program.name}_{name}" for name in (*names, "measured_arena")] for names in entries]
+    images = toolchain.link_each(sources(program), root_sets, cc, libraries=libraries)
+    boards = [_Board(elf, program, graph) for elf in images]
+    samples = np.asarray(x, np.float32).reshape(-1, *graph.input.shape)
+
+    runs: list[Run] = []
+    scores = []
+    for sample in samples:
+        run, sample_scores = boards[0].predict(sample)
+        runs.append(run)
+        scores.append(sample_scores)
+        if sum(run.cycles for run in runs) >= enough_cycles:
+            break
+    classes = np.array([run.value for run in runs], np.uint32).astype(np.int32)
+    board = boards[-1]
+    if invoke:
+        runs = [board.invoke(samples[len(runs) % len(samples)])]
+    slowest = max(runs, key=lambda run: run.cycles)
+    return Measurement(
+        cycles=slowest.cycles,
+        flash_reads=slowest.flash_reads,
+        flash_bytes=board.elf.flash_bytes,
+        code_bytes=board.elf.code_bytes,
+        arena_bytes=board.elf.ram_bytes,
+        stack_bytes=max(run.stack_bytes for run in runs),
+        steps=board.step_costs(slowest),
+        scores=np.concatenate(scores),
+        classes=classes,
+    )
