@@ -50,4 +50,5 @@ class Spec(Record):
     threshold: float | None = None  # With one, the class is 1 if the last score reaches it, and otherwise 0.
     windowing: Windowing | None = None
     data: DataSource | None = None
+    optimize: Literal["speed", "size"] | None = None  # What --fit chose, and so the default for this model.
     calibration: dict[str, Range] = {}  # By the name of the activation.

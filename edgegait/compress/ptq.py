@@ -48,10 +48,10 @@ def lower(graph: Graph, ranges: Ranges, keep_float: Collection[str] = (), four_b
     return verify(builder.finish(lowering.as_float(graph.output)))
 
 
-def covering(low: float, high: float, finest_scale: float = 0) -> Quant:
+def covering(low: float, high: float) -> Quant:
     """The int8 scale and zero point that span a range and hold zero exactly."""
     low, high = min(low, 0), max(high, 0)
-    scale = max((high - low) / 255, finest_scale)
+    scale = (high - low) / 255
     scale = scale if scale > 1e-15 else 1 / 255  # Products of scales must stay within float32.
     return Quant.of(scale, np.clip(round(-128 - low / scale), -128, 127))
 
@@ -137,7 +137,7 @@ class _Lowering:
             if isinstance(op, Linear):
                 *constants, finest_scale = weights.linear(node, x.q, quant, self.ranges, bits)
                 if finest_scale > quant.scale:
-                    quant = covering(*quant.dequantize(np.array([-128, 127])), finest_scale)
+                    quant = Quant.of(finest_scale, quant.zero_point)
             else:
                 op, constants = weights.recurrent(node, x.q, quant, self.ranges)
             inputs = [x, *constants]
