@@ -22,6 +22,17 @@ class Windowing(Record):
     units: tuple[str, ...] = ("g", "g", "g", "deg/s", "deg/s", "deg/s")
 
 
+class Reading(Record):
+    """What recordings cannot say about themselves, and what is done to them before they are cut into windows."""
+
+    rate_hz: PositiveFloat | None = None  # Of files with no time column.
+    acc_unit: str | None = None
+    gyro_unit: str | None = None
+    acc_scale: PositiveFloat = 1.0
+    gyro_scale: PositiveFloat = 1.0
+    trim: bool = False
+
+
 class DataSource(Record):
     """Enough to find the training data again, to notice that it changed, and to split it the same way."""
 
@@ -30,6 +41,10 @@ class DataSource(Record):
     split: str = "session"
     seed: int = 0
     synthetic: bool = False
+    reading: Reading = Reading()
+    activity: str | None = None
+    owner: str | None = None  # The subject whom an authenticator accepts.
+    validation: Literal["session", "slice"] = "session"  # The model was fitted on the session, but never on the slice.
 
 
 class Range(Record):
