@@ -1,0 +1,107 @@
+"""A folder of recordings, cut into windows."""
+
+from collections import Counter, defaultdict
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+import numpy as np
+from natsort import natsorted
+
+from edgegait.data.folder import SYNTHETIC_MARK, Entry, find_entries, of_activity
+from edgegait.data.recording import Recording, read_recording
+from edgegait.data.splits import Samples
+from edgegait.errors import InputError
+from edgegait.spec import Reading, Windowing
+
+DEFAULT_RATE_HZ = 50.0
+WINDOW_S = 2
+
+
+def standard_windowing(rate_hz: float = DEFAULT_RATE_HZ) -> Windowing:
+    """Windows of 2 s that overlap by half."""
+    hop_samples = round(rate_hz * WINDOW_S / 2)
+    return Windowing(rate_hz=rate_hz, window_samples=2 * hop_samples, hop_samples=hop_samples)
+
+
+@dataclass(frozen=True, eq=False)
+class Dataset:
+    path: Path
+    recordings: tuple[Recording, ...]
+    windowing: Windowing
+    unlisted: tuple[str, ...] = ()  # Files that the manifest leaves out.
+
+    @property
+    def entries(self) -> list[Entry]:
+        return [recording.entry for recording in self.recordings]
+
+    @property
+    def subjects(self) -> list[str]:
+        return natsorted({entry.subject for entry in self.entries})
+
+    @property
+    def synthetic(self) -> bool:
+        return ((self.path if self.path.is_dir() else self.path.parent) / SYNTHETIC_MARK).exists()
+
+    @cached_property
+    def windows(self) -> Samples:
+        """Every window, with `y` as its subject's index in `subjects`."""
+        length = self.windowing.window_samples
+        found = [
+            (samples[offset : offset + length], first + offset, recording.entry)
+            for recording in self.recordings
+            for first, samples in recording.segments
+            for offset in self._offsets(samples)
+        ]
+        if not found:
+            seconds = length / self.windowing.rate_hz
+            raise InputError(f"{self.path} is shorter than one window: it has no {seconds:g} s without a gap")
+        x, starts, entries = zip(*found, strict=True)
+        index = {subject: number for number, subject in enumerate(self.subjects)}
+        return Samples(
+            x=np.array(x),
+            y=np.array([index[entry.subject] for entry in entries]),
+            subject=np.array([entry.subject for entry in entries]),
+            session=np.array([entry.session for entry in entries]),
+            recording=np.array([entry.name for entry in entries]),
+            start=np.array(starts),
+            activity=np.array([entry.activity for entry in entries]),
+        )
+
+    @property
+    def notes(self) -> list[str]:
+        """A line for each kind of thing that was corrected or left out, naming the recordings."""
+        names: dict[str, list[str]] = defaultdict(list)
+        totals: Counter[str] = Counter()
+        for recording in self.recordings:
+            counts = recording.counts.copy()
+            short = [samples for _, samples in recording.segments if not self._offsets(samples)]
+            too_short = len(short) == len(recording.segments)
+            if not too_short:
+                counts["samples between gaps, too few for a window, left out"] += sum(map(len, short))
+            totals += counts
+            for note in (*recording.notes, *+counts, *["shorter than a window, so left out"] * too_short):
+                names[note].append(recording.entry.name)
+        if self.unlisted:
+            names["not in the manifest, so left out"] = list(self.unlisted)
+        return [f"{_some(names[note])}: {f'{totals[note]:,} ' if totals[note] else ''}{note}" for note in names]
+
+    def _offsets(self, samples: np.ndarray) -> range:
+        return range(0, len(samples) - self.windowing.window_samples + 1, self.windowing.hop_samples)
+
+
+def read_dataset(
+    path: Path, reading: Reading | None = None, windowing: Windowing | None = None, activity: str | None = None
+) -> Dataset:
+    """Read a folder, a manifest or one recording."""
+    reading, windowing = reading or Reading(), windowing or standard_windowing()
+    try:
+        entries, unlisted = find_entries(path)
+    except OSError as error:
+        raise InputError(f"cannot read {error.filename}: {error.strerror}") from error
+    recordings = (read_recording(entry, reading, windowing.rate_hz) for entry in of_activity(entries, activity))
+    return Dataset(path, tuple(recordings), windowing, tuple(unlisted))
+
+
+def _some(names: list[str], most: int = 5) -> str:
+    return ", ".join(names[:most]) + (f" and {len(names) - most:,} more" if len(names) > most else "")
