@@ -35,7 +35,7 @@ class _Tensor(Record):
     quant: Quant | None = None
     layer: str = ""
     operator: str = ""
-    attributes: dict[str, Any] = {}
+    attributes: dict[str, Any] | None = None
     inputs: tuple[NonNegativeInt, ...] = ()
 
 

@@ -1,0 +1,35 @@
+"""Quantization-aware training of any graph."""
+
+from collections.abc import Collection
+
+from edgegait.compress import ptq
+from edgegait.compress.calibration import Ranges
+from edgegait.compress.clock import Clock
+from edgegait.compress.distillation import Teacher
+from edgegait.compress.exam import Exam
+from edgegait.compress.student import Student
+from edgegait.data.splits import Splits
+from edgegait.ir import Graph
+from edgegait.model import Model
+
+_TEACHER_SECONDS = 10
+_TRAINING_SECONDS = 40
+RATE = 3e-4
+
+
+def train(
+    model: Model, ranges: Ranges, splits: Splits, keep_float: Collection[str] = (), seed: int = 0
+) -> tuple[Graph, str]:
+    """The int8 graph after QAT if it does at least as well as PTQ on validation data, or else PTQ's; and a sentence."""
+    graph, ranges = ptq.prepare(model.graph, ranges, keep_float)
+    rounded = ptq.lower(graph, ranges, keep_float)
+    if not len(splits.validation):
+        return rounded, "There is too little data to validate QAT on, so PTQ was kept."
+    with Clock("Quantization-aware training", _TRAINING_SECONDS) as clock:
+        teacher = Teacher(model, splits.train, _TEACHER_SECONDS, seed)
+        trained = teacher.teach(Student(graph, ranges, rounded), _TRAINING_SECONDS, RATE, clock)
+    exam = Exam(model, splits.validation)
+    before, after = exam.grade(rounded), exam.grade(trained)
+    method = "QAT, distilled from the float model," if splits.train.y is None else "QAT"
+    scores = f"{method} scored {after.score:.4f} and PTQ {before.score:.4f} ({exam.metric} on validation data)"
+    return (trained, f"{scores}, so QAT was kept.") if after >= before else (rounded, f"{scores}, so PTQ was kept.")

@@ -1,0 +1,126 @@
+"""Any graph as something that torch can train, in float or with its int8 rounding simulated."""
+
+from collections.abc import Collection
+from functools import partial
+
+import numpy as np
+import torch
+
+from edgegait.compress.calibration import Ranges
+from edgegait.compress.equalize import has_weights
+from edgegait.compress.weights import weight_limit
+from edgegait.ir import Builder, Graph, Node, Quant, Scaling, Tensor, constant, rewrite
+from edgegait.ops.recurrent import Recurrent
+from edgegait.passes.channels import along_weights
+
+_GATE_SPAN = 8.0  # Of the inputs over which a sigmoid changes.
+
+
+def _tensor(array: np.ndarray) -> torch.Tensor:
+    return torch.tensor(array, dtype=torch.float32 if array.dtype.kind == "f" else None)
+
+
+def _round(x: torch.Tensor, scale: torch.Tensor | float, low: int, high: int) -> torch.Tensor:
+    """Round to a grid. Gradients pass as if only the clipping had happened."""
+    steps = (x / scale).clamp(low, high)
+    return (steps + (steps.round() - steps).detach()) * scale
+
+
+def _round_activation(x: torch.Tensor, quant: Quant) -> torch.Tensor:
+    return torch.fake_quantize_per_tensor_affine(x, quant.scale, quant.zero_point, -128, 127)
+
+
+def _spans(ranges: Ranges, tensor: Tensor) -> np.ndarray:
+    spans = np.array(ranges[tensor.name].high) - ranges[tensor.name].low
+    return np.where(spans > 0, spans, spans.max() or 1)
+
+
+def _real(tensor: Tensor) -> np.ndarray:
+    return tensor.q.dequantize(tensor.values) if tensor.quant else tensor.values
+
+
+class _Layer:
+    """The trainable change to one layer's weights.
+
+    It is counted in units of the ranges that the layer reads and writes, and about the mean of its input, so one
+    learning rate suits every model, however its channels are scaled.
+    """
+
+    def __init__(self, exact: Node, node: Node, ranges: Ranges, bits: int) -> None:
+        self.constants, self.limit = node.inputs[1:], weight_limit(bits)
+        x, rows = exact.inputs[0], exact.inputs[1].shape[0]
+        is_recurrent = isinstance(exact.op, Recurrent)
+        written = np.full(rows, _GATE_SPAN) if is_recurrent else _spans(ranges, exact.output)
+        read = along_weights(exact, _spans(ranges, x))
+        units = [(written / read.T).T / np.sqrt(read[0].size)]
+        units += [np.full(exact.inputs[2].shape, 2 / np.sqrt(exact.output.shape[-1]))] * is_recurrent
+        self.matrices = len(units)
+        self.units = [_tensor(unit) for unit in units + [written / 8] * (len(self.constants) - self.matrices)]
+        self.mean = _tensor(along_weights(exact, np.array(ranges[x.name].mean)))
+        self.starts = [_tensor(_real(tensor)) for tensor in self.constants]
+        self.scales = {}
+        for index, tensor in enumerate(self.constants[: self.matrices]):
+            if tensor.quant:
+                scales = _tensor(np.array(tensor.q.scales)).reshape(-1, *(1,) * (len(tensor.shape) - 1))
+                # Remember where in its step each weight lay, so that those near an edge cross it first.
+                remainder = _tensor(exact.inputs[1 + index].values) - self.starts[index]
+                self.starts[index] += remainder.clamp(-0.499 * scales, 0.499 * scales)
+                self.scales[index] = scales
+        self.changes = [torch.zeros_like(unit, requires_grad=True) for unit in self.units]
+
+    def values(self) -> list[torch.Tensor]:
+        changes = [unit * change for unit, change in zip(self.units, self.changes, strict=True)]
+        changes[self.matrices] = changes[self.matrices] - (changes[0] * self.mean).flatten(1).sum(1)
+        values = [start + change for start, change in zip(self.starts, changes, strict=True)]
+        for index, scales in self.scales.items():
+            values[index] = _round(values[index], scales, -self.limit, self.limit)
+        return values
+
+    def trained(self) -> list[Tensor]:
+        arrays = (value.detach().numpy() for value in self.values())
+        return [
+            constant(old.name, old.q.quantize(array, old.dtype) if old.quant else array, old.quant)
+            for old, array in zip(self.constants, arrays, strict=True)
+        ]
+
+
+class Student:
+    """A float graph, or the int8 graph `rounded` that was lowered from it, whose scales then stay as they are."""
+
+    def __init__(
+        self, graph: Graph, ranges: Ranges, rounded: Graph | None = None, four_bit: Collection[str] = ()
+    ) -> None:
+        self.graph = rounded or graph
+        exact = {node.output.name: node for node in graph.nodes}
+        self._layers = {
+            node: _Layer(exact[node.output.name], node, ranges, 4 if node.output.name in four_bit else 8)
+            for node in filter(has_weights, self.graph.nodes)
+        }
+        others = (node for node in self.graph.nodes if node not in self._layers)
+        self._fixed = {t: _tensor(_real(t)) for node in others for t in node.inputs if t.is_constant}
+        self.parameters = [change for layer in self._layers.values() for change in layer.changes]
+
+    def trace(self, x: torch.Tensor) -> dict[str, torch.Tensor]:
+        """Every activation, by name, as real values."""
+        values = self._fixed | {self.graph.input: x}
+        for node in self.graph.nodes:
+            op, quant = node.op, node.output.quant
+            if node in self._layers:
+                inputs = [values[node.inputs[0]], *self._layers[node].values()]
+            else:
+                inputs = [values[tensor] for tensor in node.inputs]
+            if quant and isinstance(op, Recurrent):
+                steps = op.steps(*inputs, settle=partial(_round_activation, quant=quant))
+                values[node.output] = op.collect([state for state, _ in steps])
+            elif quant and op.scaling is not Scaling.SAME:
+                values[node.output] = _round_activation(op.forward(*inputs), quant)
+            else:
+                values[node.output] = op.forward(*inputs)
+        return {tensor.name: value for tensor, value in values.items() if not tensor.is_constant}
+
+    def trained(self) -> Graph:
+        def rule(builder: Builder, node: Node, original: Node) -> Tensor | None:
+            layer = self._layers.get(original)
+            return builder.like(node, node.inputs[0], *layer.trained()) if layer else None
+
+        return rewrite(self.graph, rule)
