@@ -1,4 +1,8 @@
-"""TFLite Micro's fixed-point arithmetic, on int64 arrays that hold 32-bit values."""
+"""TFLite Micro's fixed-point arithmetic, on int64 arrays that hold 32-bit values.
+
+The ONNX writer runs these functions, and the operators' integer forms, on symbolic arrays. So they use only operators,
+ufuncs and `lookup`, and never ask for an activation's values.
+"""
 
 from __future__ import annotations
 
@@ -12,15 +16,19 @@ import numpy as np
 INT32_MAX = (1 << 31) - 1
 
 
+def lookup(table: np.ndarray, index: np.ndarray) -> np.ndarray:
+    return np.asarray(table, like=index)[index]
+
+
 def high_multiply(a: Any, b: Any) -> np.ndarray:
     """The product of two Q31 numbers, with halves rounded up."""
-    return np.minimum((np.asarray(a, np.int64) * b + (1 << 30)) >> 31, INT32_MAX)
+    return np.minimum((np.multiply(a, b, dtype=np.int64) + (1 << 30)) >> 31, INT32_MAX)
 
 
 def rounding_shift(value: np.ndarray, bits: Any) -> np.ndarray:
     """Divide by 2**bits, with halves rounded away from zero."""
     half = np.left_shift(1, bits, dtype=np.int64) >> 1
-    return (value + half - ((value < 0) & (half > 0))) >> bits
+    return (value + np.where(value < 0, np.maximum(half - 1, 0), half)) >> bits
 
 
 def saturate(value: np.ndarray, bits: int) -> np.ndarray:
@@ -44,8 +52,9 @@ class Rescale:
         return cls(np.where(vanishes, 0, multiplier), np.where(vanishes, 0, shift))
 
     def __call__(self, value: np.ndarray) -> np.ndarray:
-        widened = (np.asarray(value, np.int64) << np.maximum(self.shift, 0)).astype(np.int32)
-        return rounding_shift(high_multiply(widened, self.multiplier), np.maximum(-self.shift, 0))
+        if np.any(self.shift > 0):  # The processor's shift wraps around.
+            value = np.left_shift(value, np.maximum(self.shift, 0), dtype=np.int64).astype(np.int32)
+        return rounding_shift(high_multiply(value, self.multiplier), np.maximum(-self.shift, 0))
 
 
 def _q31(real: float) -> int:
@@ -78,6 +87,17 @@ def two_over_one_plus(x: np.ndarray) -> np.ndarray:
     return estimate
 
 
+def sigmoid32(x: np.ndarray) -> np.ndarray:
+    """Sigmoid from Q27 to Q31."""
+    upper = saturate(two_over_one_plus(exp_of_negative(-np.abs(x), 4)) << 1, 32)
+    return np.where(x == 0, 1 << 30, np.where(x > 0, upper, INT32_MAX - upper))
+
+
+def tanh32(x: np.ndarray) -> np.ndarray:
+    """Tanh from Q27 to Q31. Read as Q26, the input is doubled."""
+    return np.sign(x) * saturate((two_over_one_plus(exp_of_negative(-np.abs(x), 5)) - (1 << 29)) << 2, 32)
+
+
 @cache
 def sigmoid_table() -> np.ndarray:
     """Sigmoid in Q16 at steps of 1/24, each knot raised by half the error that interpolation makes beside it."""
@@ -90,8 +110,8 @@ def sigmoid_table() -> np.ndarray:
 
 def _interpolate(magnitude: np.ndarray, bits: int, beyond: int) -> np.ndarray:
     table, index = sigmoid_table(), np.minimum(magnitude >> bits, 254)
-    between = (table[index] << bits) + (magnitude & ((1 << bits) - 1)) * (table[index + 1] - table[index])
-    return np.where(magnitude >> bits > 254, beyond, between)
+    low, high = lookup(table, index), lookup(table, index + 1)
+    return np.where(magnitude >= 255 << bits, beyond, (low << bits) + magnitude % (1 << bits) * (high - low))
 
 
 def sigmoid16(x: np.ndarray) -> np.ndarray:

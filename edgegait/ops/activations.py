@@ -1,13 +1,15 @@
-"""Functions of one value. In int8 each is a table of 256 entries."""
+"""Functions of one value. In int8 each is a table of 256 entries, equal to TFLite Micro's kernel if it has one."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
 from array_api_compat import array_namespace
 
 from edgegait.ir import Array, Node, Op, Quant, Scaling, Shape, Tensor
-from edgegait.ops.common import RELU, Bounds, clamp
+from edgegait.ir.fixedpoint import Rescale, lookup, rounding_shift, saturate, sigmoid32, tanh32
+from edgegait.ops.common import RELU, Bounds, centred, clamp, to_int8
 
 INT8_VALUES = np.arange(-128, 128)
 
@@ -24,6 +26,23 @@ def _erf(x: Array) -> Array:
     return x.erf()
 
 
+def every_step(node: Node) -> np.ndarray:
+    """Each int8 input, less its zero point."""
+    return centred(INT8_VALUES, node.inputs[0])
+
+
+def scale_ratio(node: Node) -> float:
+    return node.inputs[0].q.scale / node.output.q.scale
+
+
+def _squashed(node: Node, function: Callable[[np.ndarray], np.ndarray], output_bits: int) -> np.ndarray:
+    """The table of a function from Q27 to Q31, which saturates for inputs too large for Q27."""
+    steps, rescale = every_step(node), Rescale.of(node.inputs[0].q.scale * (1 << 27))
+    inside = np.abs(steps) < math.floor(15 * 2.0 ** (27 - int(rescale.shift)))
+    levels = rounding_shift(function(rescale(steps * inside)), 31 - output_bits)
+    return to_int8(np.where(inside, levels, np.where(steps > 0, 256, -256)), node.output)
+
+
 @dataclass(frozen=True)
 class Pointwise(Op):
     """Float only, unless a subclass says how its output is scaled."""
@@ -36,7 +55,7 @@ class Pointwise(Op):
         return node.output.q.quantize(self.forward(node.inputs[0].q.dequantize(INT8_VALUES)))
 
     def integer(self, node: Node, x: np.ndarray) -> np.ndarray:
-        return self.table(node)[x.astype(np.int64) + 128]
+        return lookup(self.table(node).astype(np.int8), x.astype(np.int64) + 128)
 
 
 @dataclass(frozen=True)
@@ -55,6 +74,9 @@ class Clamp(Activation):
     def forward(self, x: Array) -> Array:
         return clamp(x, self.bounds)
 
+    def table(self, node: Node) -> np.ndarray:
+        return to_int8(Rescale.of(np.float32(scale_ratio(node)))(every_step(node)), node.output, self.bounds)
+
 
 @dataclass(frozen=True)
 class LeakyRelu(Activation):
@@ -62,6 +84,11 @@ class LeakyRelu(Activation):
 
     def forward(self, x: Array) -> Array:
         return array_namespace(x).where(x < 0, self.slope * x, x)
+
+    def table(self, node: Node) -> np.ndarray:
+        steps, scale = every_step(node), np.float32(node.inputs[0].q.scale)
+        ratios = np.where(steps < 0, scale * np.float32(self.slope), scale) / np.float32(node.output.q.scale)
+        return to_int8(Rescale.of(ratios)(steps), node.output)
 
 
 @dataclass(frozen=True)
@@ -72,6 +99,12 @@ class Elu(Activation):
     def forward(self, x: Array) -> Array:
         xp = array_namespace(x)
         return self.gain * xp.where(x < 0, self.alpha * xp.expm1(x.clip(None, 0)), x)
+
+    def table(self, node: Node) -> np.ndarray:
+        x = node.inputs[0].q.dequantize(INT8_VALUES)
+        below = self.alpha * (np.exp(np.minimum(x, 0), dtype=np.float64).astype(np.float32) - 1)
+        steps = self.gain * np.where(x < 0, below, x) * np.float32(1 / node.output.q.scale)
+        return Quant.of(1, node.output.q.zero_point).quantize(steps)
 
 
 @dataclass(frozen=True)
@@ -87,6 +120,9 @@ class Sigmoid(Pointwise):
     def forward(self, x: Array) -> Array:
         return sigmoid(x)
 
+    def table(self, node: Node) -> np.ndarray:
+        return _squashed(node, sigmoid32, output_bits=8)
+
 
 @dataclass(frozen=True)
 class Tanh(Pointwise):
@@ -100,6 +136,9 @@ class Tanh(Pointwise):
 
     def forward(self, x: Array) -> Array:
         return array_namespace(x).tanh(x)
+
+    def table(self, node: Node) -> np.ndarray:
+        return _squashed(node, tanh32, output_bits=7)
 
 
 @dataclass(frozen=True)
@@ -115,6 +154,26 @@ class HardSigmoid(Activation):
 class HardSwish(Activation):
     def forward(self, x: Array) -> Array:
         return x * (x / 6 + 0.5).clip(0, 1)
+
+    def has_micro_kernel(self, node: Node) -> bool:
+        """TFLite Micro's 16-bit kernel cannot shift its result left."""
+        return np.float32(scale_ratio(node)) < 128
+
+    def table(self, node: Node) -> np.ndarray:
+        if not self.has_micro_kernel(node):
+            return super().table(node)
+        fine = every_step(node) << 7
+        to_output = Rescale.of(np.float32(scale_ratio(node) / 128))
+        to_ramp = Rescale.of(np.float32(node.inputs[0].q.scale * 256 / 3))  # From -3 to 3 fills int16.
+        shift = int(to_ramp.shift)
+        ramp = _high_multiply16(saturate(fine << max(shift - 1, 0), 16), to_ramp)
+        ramp = saturate(ramp << 1, 16) if shift > 0 else rounding_shift(ramp, -shift)
+        product = ((ramp + (1 << 15)) >> 1) * _high_multiply16(fine, to_output)
+        return to_int8(rounding_shift(np.sign(product) * (np.abs(product) >> 15), -to_output.shift), node.output)
+
+
+def _high_multiply16(x: np.ndarray, rescale: Rescale) -> np.ndarray:
+    return (x * saturate((rescale.multiplier + (1 << 15)) >> 16, 16) + (1 << 14)) >> 15
 
 
 @dataclass(frozen=True)
@@ -144,6 +203,9 @@ class Softplus(Activation):
 class Abs(Activation):
     def forward(self, x: Array) -> Array:
         return abs(x)
+
+    def table(self, node: Node) -> np.ndarray:
+        return to_int8(Rescale.of(scale_ratio(node))(np.abs(every_step(node))), node.output)
 
 
 @dataclass(frozen=True)

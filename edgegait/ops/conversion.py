@@ -7,8 +7,8 @@ import numpy as np
 
 from edgegait.ir import Array, Graph, Node, Op, Scaling, Shape, Tensor
 from edgegait.ir.fixedpoint import Rescale
-from edgegait.ops.activations import INT8_VALUES, Activation
-from edgegait.ops.common import centred, require, to_int8
+from edgegait.ops.activations import INT8_VALUES, Activation, every_step, scale_ratio
+from edgegait.ops.common import require, to_int8
 from edgegait.ops.movement import Reshape, Transpose
 
 
@@ -47,8 +47,7 @@ class Requantize(Activation):
         return x
 
     def table(self, node: Node) -> np.ndarray:
-        (x,) = node.inputs
-        return to_int8(Rescale.of(x.q.scale / node.output.q.scale)(centred(INT8_VALUES, x)), node.output)
+        return to_int8(Rescale.of(scale_ratio(node))(every_step(node)), node.output)
 
 
 @dataclass(frozen=True)

@@ -64,13 +64,6 @@ class Dense(Linear):
     def products(self, x: Array, weights: Array) -> Array:
         return matrix_product(x, weights)
 
-    def rescale(self, node: Node) -> Rescale:
-        x, weights, _ = node.inputs
-        if len(weights.q.scales) > 1:
-            return super().rescale(node)
-        # With one weight scale, TFLite Micro rounds this product to float32.
-        return Rescale.of([float(np.float32(x.q.scale * weights.q.scale)) / node.output.q.scale])
-
 
 @dataclass(frozen=True)
 class Conv(Linear):

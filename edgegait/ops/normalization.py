@@ -12,6 +12,7 @@ from edgegait.ir.fixedpoint import (
     Rescale,
     exp_of_negative,
     high_multiply,
+    lookup,
     rounding_shift,
     saturate,
     two_over_one_plus,
@@ -56,9 +57,9 @@ class Softmax(Normalization):
         return counted * exp_of_negative(rescale(-steps * counted), integer_bits=5)
 
     def integer(self, node: Node, x: np.ndarray) -> np.ndarray:
-        powers = self.powers(node)[-_below_peak(x.astype(np.int64))]
+        powers = lookup(self.powers(node), x.max(-1, keepdims=True).astype(np.int64) - x.astype(np.int64))
         total = rounding_shift(powers, 12).sum(-1, keepdims=True)
-        total_bits = np.frexp(total)[1].astype(np.int64)
+        total_bits = (total >= 1 << np.arange(32)).astype(np.int64).sum(-1, keepdims=True)
         reciprocal = saturate(two_over_one_plus((total << (32 - total_bits)) - (1 << 31)) << 1, 32)
         return saturate(rounding_shift(high_multiply(reciprocal, powers), total_bits + 3) - 128, 8)
 

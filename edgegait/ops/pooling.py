@@ -49,7 +49,10 @@ class AveragePool(Pool):
 
     def integer(self, node: Node, x: np.ndarray) -> np.ndarray:
         wide = x.astype(np.int64)
-        total, counts = sum(self.window.taps(wide, 0)), self.counts(wide)
+        return self.divide(sum(self.window.taps(wide, 0)), self.counts(wide))
+
+    def divide(self, total: np.ndarray, counts: np.ndarray) -> np.ndarray:
+        """Halves round away from zero."""
         return np.sign(total) * ((np.abs(total) + counts // 2) // counts)
 
 

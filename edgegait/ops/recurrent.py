@@ -14,25 +14,20 @@ from edgegait.ir import Array, Node, Op, Quant, Scaling, Shape, Tensor
 from edgegait.ir.fixedpoint import Rescale, rounding_shift, saturate, sigmoid16, tanh16
 from edgegait.ops.activations import sigmoid
 from edgegait.ops.common import centred, clamp, require, to_int8
-from edgegait.ops.linear import matrix_product
+from edgegait.ops.linear import matrix_product, product_ratios
 
 GATE_SCALE = 2.0**-12
 
 
 def gate_rescale(x: Quant, weights: Tensor) -> Rescale:
-    """From each row's accumulator to int16. TFLite Micro rounds the product of the scales to float32."""
-    scales = np.broadcast_to(np.array(weights.q.scales, np.float32), weights.shape[:1])
-    return Rescale.of(np.float32(x.scale) * scales / GATE_SCALE)
+    """From each row's accumulator to int16."""
+    return Rescale.of(np.broadcast_to(product_ratios(x, weights.q, GATE_SCALE), weights.shape[:1]))
 
 
-def _gate_function(x: Tensor, weights: Tensor, bias: np.ndarray | int) -> Callable[[np.ndarray], np.ndarray]:
-    rescale, matrix = gate_rescale(x.q, weights), weights.values.astype(np.float64)
-
-    def gates(values: np.ndarray) -> np.ndarray:
-        sums = matrix_product(centred(values, x).astype(np.float64), matrix).astype(np.int64)
-        return saturate(rescale(sums + bias), 16)
-
-    return gates
+def _accumulate(values: np.ndarray, source: Tensor, weights: Tensor) -> np.ndarray:
+    return matrix_product(centred(values, source).astype(np.float64), weights.values.astype(np.float64)).astype(
+        np.int64
+    )
 
 
 def _split(gates: Array, count: int) -> tuple[Array, ...]:
@@ -84,6 +79,27 @@ class Recurrent(Op):
     def forward(self, *inputs: Array) -> Array:
         return self.collect([state for state, _ in self.steps(*inputs)])
 
+    def advance(self, fed: np.ndarray, back: np.ndarray, cell: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """From the int16 input and recurrent products, the new state at 2**-30 and the new cell."""
+        raise NotImplementedError
+
+    def integer_step(self, node: Node, *inputs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """From the two products' accumulators, without biases, and the cell: the int8 state and the new cell."""
+        (fed, back, cell), (x, weights, recurrent, bias, *recurrent_bias) = inputs, node.inputs
+        fed = gate_rescale(x.q, weights)(fed + bias.values)
+        back = gate_rescale(node.output.q, recurrent)(back + sum(tensor.values for tensor in recurrent_bias))
+        state, cell = self.advance(saturate(fed, 16), saturate(back, 16), cell)
+        return to_int8(self.state_rescale(node)(state), node.output), cell
+
+    def integer(self, node: Node, x: np.ndarray, *_: np.ndarray) -> np.ndarray:
+        source, weights, recurrent, *_biases = node.inputs
+        cell = np.zeros((len(x), recurrent.shape[1]), np.int64)
+        states = [cell + node.output.q.zero_point]
+        for fed in self.in_running_order(_accumulate(x, source, weights)):
+            state, cell = self.integer_step(node, fed, _accumulate(states[-1], node.output, recurrent), cell)
+            states.append(state)
+        return self.collect(states[1:])
+
 
 @dataclass(frozen=True)
 class Lstm(Recurrent):
@@ -112,19 +128,12 @@ class Lstm(Recurrent):
         limit = int(min(self.cell_clip / 2.0**self.cell_exponent, 32767))
         return (-limit, limit) if self.cell_clip else (-32768, 32767)
 
-    def integer(self, node: Node, x: np.ndarray, *_: np.ndarray) -> np.ndarray:
-        source, weights, recurrent, bias = node.inputs
-        from_input, from_state = _gate_function(source, weights, bias.values), _gate_function(node.output, recurrent, 0)
-        keep, add = Rescale.of(2.0**-15), Rescale.of(2.0 ** (-30 - self.cell_exponent))
-        to_state = self.state_rescale(node)
-        cell = np.zeros((len(x), recurrent.shape[1]), np.int64)
-        states = [cell + node.output.q.zero_point]
-        for step in self.in_running_order(x):
-            admit, forget, candidate, emit = _split(saturate(from_input(step) + from_state(states[-1]), 16), 4)
-            kept, added = keep(sigmoid16(forget) * cell), add(sigmoid16(admit) * tanh16(candidate))
-            cell = np.clip(saturate(kept, 16) + saturate(added, 16), *self.cell_bounds)
-            states.append(to_int8(to_state(tanh16(cell, self.cell_exponent) * sigmoid16(emit)), node.output))
-        return self.collect(states[1:])
+    def advance(self, fed: np.ndarray, back: np.ndarray, cell: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        admit, forget, candidate, emit = np.split(saturate(fed + back, 16), 4, axis=-1)
+        kept = Rescale.of(2.0**-15)(sigmoid16(forget) * cell)
+        added = Rescale.of(2.0 ** (-30 - self.cell_exponent))(sigmoid16(admit) * tanh16(candidate))
+        cell = np.clip(saturate(kept, 16) + saturate(added, 16), *self.cell_bounds)
+        return tanh16(cell, self.cell_exponent) * sigmoid16(emit), cell
 
 
 @dataclass(frozen=True)
@@ -150,16 +159,9 @@ class Gru(Recurrent):
             state = settle(cell)
             yield state, cell
 
-    def integer(self, node: Node, x: np.ndarray, *_: np.ndarray) -> np.ndarray:
-        source, weights, recurrent, bias, recurrent_bias = node.inputs
-        from_input = _gate_function(source, weights, bias.values)
-        from_state, to_state = _gate_function(node.output, recurrent, recurrent_bias.values), self.state_rescale(node)
-        cell = np.zeros((len(x), recurrent.shape[1]), np.int64)
-        states = [cell + node.output.q.zero_point]
-        for step in self.in_running_order(x):
-            fed, back = _split(from_input(step), 3), _split(from_state(states[-1]), 3)
-            reset, update = (sigmoid16(saturate(fed[gate] + back[gate], 16)) for gate in (0, 1))
-            candidate = tanh16(saturate(fed[2] + rounding_shift(reset * back[2], 15), 16))
-            cell = candidate + rounding_shift(update * (cell - candidate), 15)
-            states.append(to_int8(to_state(cell << 15), node.output))
-        return self.collect(states[1:])
+    def advance(self, fed: np.ndarray, back: np.ndarray, cell: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        feds, backs = np.split(fed, 3, axis=-1), np.split(back, 3, axis=-1)
+        reset, update = (sigmoid16(saturate(feds[gate] + backs[gate], 16)) for gate in (0, 1))
+        candidate = tanh16(saturate(feds[2] + rounding_shift(reset * backs[2], 15), 16))
+        cell = candidate + rounding_shift(update * (cell - candidate), 15)
+        return cell << 15, cell
