@@ -6,7 +6,6 @@ the file's input. Results are one array for each tensor asked for by index, or e
 
 import importlib.util
 import pickle
-import re
 import subprocess
 import sys
 import tempfile
@@ -28,24 +27,22 @@ def has_micro() -> bool:
 def micro(
     content: bytes, x: np.ndarray, tensors: tuple[int, ...] = (), arena_bytes: int = _AMPLE_ARENA_BYTES
 ) -> list[np.ndarray]:
-    return _in_child("TFLite Micro", "micro", content, x, tensors, arena_bytes)[0]
+    return _in_child("TFLite Micro", len(x), "micro", content, x, tensors, arena_bytes)
 
 
 def litert(content: bytes, x: np.ndarray, tensors: tuple[int, ...] = ()) -> list[np.ndarray]:
-    return _in_child("LiteRT", "litert", content, x, tensors)[0]
+    return _in_child("LiteRT", len(x), "litert", content, x, tensors)
 
 
-def micro_arena_used_bytes(content: bytes, x: np.ndarray) -> int:
-    """What TFLite Micro's allocator holds once the model is ready."""
-    _, log = _in_child("TFLite Micro", "micro", content, x, (), _AMPLE_ARENA_BYTES)
-    return int(re.findall(r"Arena allocation total (\d+) bytes", log)[0])
+def micro_arena_bytes(content: bytes) -> int:
+    return _in_child("TFLite Micro", 0, "micro_arena", content, _AMPLE_ARENA_BYTES)[0].item()
 
 
-def _in_child(title: str, runtime: str, content: bytes, x: np.ndarray, *more: object) -> tuple[list[np.ndarray], str]:
-    limit_s = _START_LIMIT_S + _SAMPLE_LIMIT_S * len(x)
+def _in_child(title: str, samples: int, *call: object) -> list[np.ndarray]:
+    limit_s = _START_LIMIT_S + _SAMPLE_LIMIT_S * samples
     with tempfile.TemporaryDirectory(prefix="edgegait-") as folder:
         job = Path(folder, "job")
-        job.write_bytes(pickle.dumps((runtime, content, x, *more)))
+        job.write_bytes(pickle.dumps(call))
         command = [sys.executable, "-P", str(Path(__file__).with_name("tflite_child.py")), str(job)]
         try:
             child = subprocess.run(command, capture_output=True, text=True, errors="replace", timeout=limit_s)
@@ -54,4 +51,4 @@ def _in_child(title: str, runtime: str, content: bytes, x: np.ndarray, *more: ob
         if child.returncode:
             said = [line for line in child.stderr.splitlines() if line and not line.startswith((" ", "Traceback"))]
             raise CheckError(f"{title} cannot run the file: {' '.join(said[:3]) or 'it crashed'}")
-        return pickle.loads(job.read_bytes()), child.stderr
+        return pickle.loads(job.read_bytes())

@@ -9,14 +9,8 @@ from ai_edge_litert import schema_py_generated as schema
 
 from edgegait.errors import InputError
 from edgegait.ir import Quant, Shape
+from edgegait.runtimes.conventions import DTYPES, OPERATORS
 
-
-def enum_names(enum: type) -> dict[int, str]:
-    return {value: name for name, value in vars(enum).items() if name.isupper()}
-
-
-_OPERATORS = enum_names(schema.BuiltinOperator)
-_TYPES = enum_names(schema.TensorType)
 _STORED_PLAINLY = {"float16", "float32", "int8", "uint8", "int16", "int32", "int64"}
 
 
@@ -111,11 +105,11 @@ def _buffer(content: bytes, buffer: Any) -> bytes:
 
 def _kind(code: Any) -> str:
     number = max(code.builtinCode, code.deprecatedBuiltinCode)
-    return f"CUSTOM {_text(code.customCode)}" if code.customCode else _OPERATORS.get(number, f"operator {number}")
+    return f"CUSTOM {_text(code.customCode)}" if code.customCode else OPERATORS.get(number, f"operator {number}")
 
 
 def _slot(index: int, tensor: Any, stored: bytes) -> Slot:
-    name, shape, dtype = _text(tensor.name) or f"tensor_{index}", _integers(tensor.shape), _TYPES[tensor.type].lower()
+    name, shape, dtype = _text(tensor.name) or f"tensor_{index}", _integers(tensor.shape), DTYPES[tensor.type]
     if min(shape, default=0) < 0:
         raise InputError(f"tensor {name} has the impossible shape {shape}")
     slot = Slot(index, name, shape, dtype, None, 0, None, bool(stored), bool(tensor.isVariable))

@@ -1,0 +1,71 @@
+"""What the TFLite and ONNX writers share: a table of lowerings, and the check of a written file."""
+
+import importlib
+import pkgutil
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import numpy as np
+
+from edgegait.errors import CheckError, Refusal
+from edgegait.ir import Graph, Node, Op, Tensor
+
+Lowering = Callable[..., Any]
+_FLOAT_TOLERANCE = 1e-3  # Of a layer's largest value: runtimes sum in another order, and approximate functions.
+
+
+class Refused(Exception):
+    """Raised by a lowering that cannot express its node."""
+
+    def __init__(self, reason: str, remedy: str = "use the C back end") -> None:
+        super().__init__(reason, remedy)
+
+    def of(self, node: Node) -> Refusal:
+        return Refusal(node.name, node.op.title, *self.args)
+
+
+class Lowerings:
+    """A decorator that files a function under operator classes. Every module of the package may use it."""
+
+    def __init__(self, package: str, format_title: str) -> None:
+        self._package, self._format_title = package, format_title
+        self._table: dict[type, Lowering] = {}
+        self._loaded = False
+
+    def __call__(self, *ops: type[Op]) -> Callable[[Lowering], Lowering]:
+        def register(function: Lowering) -> Lowering:
+            self._table.update(dict.fromkeys(ops, function))
+            return function
+
+        return register
+
+    def find(self, op: Op) -> Lowering:
+        if not self._loaded:
+            for module in pkgutil.iter_modules(importlib.import_module(self._package).__path__):
+                importlib.import_module(f"{self._package}.{module.name}")
+            self._loaded = True
+        for kind in type(op).__mro__:
+            if kind in self._table:
+                return self._table[kind]
+        raise Refused(f"{self._format_title} has no such operator")
+
+
+def check_layers(graph: Graph, found: Mapping[Tensor, np.ndarray], runtime: str, steps: float = 0) -> None:
+    """Compare each activation that a runtime computed with the reference, run on that runtime's own inputs.
+
+    So an error does not spread, and the first layer at fault is named. `steps` is the mean error allowed in integers.
+    """
+    values = {tensor: value.reshape(-1, *tensor.shape) for tensor, value in found.items()}
+    for node in graph.nodes:
+        if not all(tensor in values for tensor in node.activations):
+            continue
+        expected = node.run(*(values[tensor] for tensor in node.activations))
+        actual = values.setdefault(node.output, expected)
+        if expected.dtype.kind == "f":
+            peak = np.abs(expected[np.isfinite(expected)]).max(initial=1e-3)
+            agrees = np.allclose(actual, expected, rtol=0, atol=_FLOAT_TOLERANCE * peak, equal_nan=True)
+        else:
+            agrees = bool(np.abs(actual.astype(np.int64) - expected).mean() <= steps)
+        if not agrees:
+            error = np.abs(actual.astype(np.float64) - expected).max()
+            raise CheckError(f"{runtime} differs from the reference at {node.name} ({node.op.title}), by {error:.3g}")

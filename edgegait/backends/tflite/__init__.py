@@ -1,0 +1,97 @@
+"""TFLite files for TFLite Micro and LiteRT, written directly from the IR."""
+
+from collections.abc import Mapping
+
+import numpy as np
+from ai_edge_litert import schema_py_generated as schema
+
+from edgegait.backends.lowering import Refused, check_layers
+from edgegait.backends.tflite import sources
+from edgegait.backends.tflite.arena import arena
+from edgegait.backends.tflite.flat import Flat, Value, lowering
+from edgegait.errors import Refusal, UnsupportedError
+from edgegait.ir import Graph, Tensor, trace
+from edgegait.model import Model
+from edgegait.ops.conversion import Encode, int8_core
+from edgegait.runtimes import tflite as runtimes
+from edgegait.runtimes.conventions import METADATA_NAME, Encoding, Metadata
+
+__all__ = ["arena", "check", "refusals", "serialize", "write"]
+
+_CHECKED_SAMPLES = 16
+_LITERT_STEPS = 2  # LiteRT rounds in its own way, and an LSTM feeds the difference back.
+
+
+def refusals(graph: Graph) -> list[Refusal]:
+    return _lower(graph)[2]
+
+
+def write(model: Model, name: str) -> dict[str, bytes | str]:
+    """The file, the same as a C array, and the list of its operators for TFLite Micro's resolver."""
+    content, kinds = serialize(model)
+    return {
+        f"{name}.tflite": content,
+        f"{name}_tflite.c": sources.array(name, content),
+        f"{name}_tflite.h": sources.header(name, content, arena(content), _encoding(model.graph)),
+        f"{name}_resolver.h": sources.resolver(name, kinds),
+    }
+
+
+def serialize(model: Model) -> tuple[bytes, list[str]]:
+    """The file's bytes, and the operators that it uses."""
+    file, values, refused = _lower(model.graph)
+    if refused:
+        raise UnsupportedError(*refused)
+    source, result = _edges(model.graph)
+    output = values[result].reshaped((1, *result.shape))
+    if output == values[source]:  # A model needs an operator.
+        output = output.apply("RESHAPE", file.integers(output.shape))
+    spec = model.spec.model_copy(update={"calibration": {}, "data": None})
+    metadata = Metadata(spec=spec, encoding=_encoding(model.graph)).model_dump_json(exclude_none=True)
+    return file.pack(values[source], output, {METADATA_NAME: metadata.encode()}), list(file.versions)
+
+
+def check(files: Mapping[str, bytes | str], model: Model, x: np.ndarray) -> None:
+    """Run the written file in LiteRT and, if it is installed, in TFLite Micro, which must be exact at every layer."""
+    (content,) = (content for content in files.values() if isinstance(content, bytes))
+    source, _ = _edges(model.graph)
+    inputs = trace(model.graph, x[:_CHECKED_SAMPLES])[source]
+    graph = schema.ModelT.InitFromPackedBuf(content).subgraphs[0]
+    written = {graph.tensors[index].name: int(index) for op in graph.operators for index in op.outputs}
+    kept = {tensor: written[name] for tensor in model.graph.producer if (name := tensor.name.encode()) in written}
+    judges = [("TFLite Micro", runtimes.micro, 0)] if runtimes.has_micro() else []
+    for title, run, steps in (*judges, ("LiteRT", runtimes.litert, _LITERT_STEPS)):
+        found = dict(zip(kept, run(content, inputs, tuple(kept.values())), strict=False))
+        check_layers(model.graph, found | {source: inputs}, title, steps)
+
+
+def _edges(graph: Graph) -> tuple[Tensor, Tensor]:
+    return int8_core(graph) or (graph.input, graph.output)
+
+
+def _encoding(graph: Graph) -> Encoding | None:
+    source, _ = _edges(graph)
+    node = graph.producer.get(source)
+    if not node or not isinstance(node.op, Encode):
+        return None
+    gain, offset = node.op.coefficients(node)
+    return Encoding(shape=(1, *source.shape), gain=gain.tolist(), offset=offset.tolist())
+
+
+def _lower(graph: Graph) -> tuple[Flat, dict[Tensor, Value], list[Refusal]]:
+    file, refused, (source, result) = Flat(), [], _edges(graph)
+    values = {source: file.tensor((1, *source.shape), source.dtype, source.quant)}
+    file.name(values[source], source.name)
+    for node in graph.nodes:
+        if result in values:
+            break
+        if node.activations[0] not in values:
+            continue
+        inputs = [values[tensor] for tensor in node.activations]
+        try:
+            values[node.output] = lowering.find(node.op)(node.op, node, *inputs)
+        except Refused as refusal:
+            refused.append(refusal.of(node))
+            values[node.output] = file.tensor((1, *node.output.shape), node.output.dtype, node.output.quant)
+        file.name(values[node.output], node.output.name)
+    return file, values, refused

@@ -1,0 +1,128 @@
+"""Filling in the TFLite schema, one operator at a time."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import flatbuffers
+import numpy as np
+from ai_edge_litert import schema_py_generated as schema
+
+from edgegait.backends.lowering import Lowerings, Refused
+from edgegait.ir import Quant, Shape
+
+lowering = Lowerings(__package__, "TFLite Micro")
+
+MAX_RANK = 4  # Of most of TFLite Micro's kernels.
+# The version at which an operator gained int8, where that is not 2. Its float form is version 1.
+_INT8_VERSIONS = {"CONV_2D": 3, "DEPTHWISE_CONV_2D": 3, "FULLY_CONNECTED": 4} | dict.fromkeys(
+    ("RESHAPE", "HARD_SWISH", "ELU", "CAST", "UNIDIRECTIONAL_SEQUENCE_LSTM"), 1
+)
+
+
+class _AlignedBuffer(schema.BufferT):
+    def Pack(self, builder: flatbuffers.Builder) -> int:
+        builder.Prep(16, len(self.data))
+        return super().Pack(builder)
+
+
+@dataclass(frozen=True)
+class Value:
+    """A tensor of the file. It has the elements of an IR tensor in their order, but maybe another shape."""
+
+    file: Flat
+    index: int
+    shape: Shape
+    dtype: str
+    quant: Quant | None
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    def apply(
+        self, kind: str, *others: Value | None, shape: Any = None, quant: Quant | None = None, options: Any = None
+    ) -> Value:
+        """An operator whose first input this is. Its result has the same shape and quantization unless told."""
+        shape = self.shape if shape is None else shape
+        return self.file.operator(
+            kind, [self, *others], self.file.tensor(shape, self.dtype, quant or self.quant), options
+        )
+
+    def reshaped(self, shape: Shape) -> Value:
+        """RESHAPE copies, so lowerings ask for it only where they must, and share it."""
+        if shape == self.shape:
+            return self
+        if (self.index, shape) not in self.file.reshapes:
+            self.file.reshapes[self.index, shape] = self.apply("RESHAPE", self.file.integers(shape), shape=shape)
+        return self.file.reshapes[self.index, shape]
+
+    def ending_in(self, shape: Shape) -> Value:
+        """In this shape, after any number of axes of length 1."""
+        if len(shape) > MAX_RANK:
+            raise Refused(f"TFLite Micro takes at most {MAX_RANK} axes")
+        fits = len(self.shape) <= MAX_RANK and self.shape[len(self.shape) - len(shape) :] == shape
+        return self if fits else self.reshaped((1, *shape)[-MAX_RANK:])
+
+    def scalar(self, real: float) -> Value:
+        """A constant of this tensor's type and quantization."""
+        return self.file.constant(self.quant.quantize([real]) if self.quant else np.float32([real]), self.quant)
+
+
+class Flat:
+    def __init__(self) -> None:
+        self.graph = schema.SubGraphT(tensors=[], operators=[], name="main")
+        self.buffers: list[Any] = [schema.BufferT()]
+        self.versions: dict[str, int] = {}  # By operator, in the order of their codes.
+        self.reshapes: dict[tuple[int, Shape], Value] = {}
+        self._stored: dict[bytes, int] = {}
+
+    def tensor(self, shape: Any, dtype: str, quant: Quant | None = None, axis: int = 0, **fields: Any) -> Value:
+        shape, index = tuple(map(int, shape)), len(self.graph.tensors)
+        tensor = schema.TensorT(list(shape), getattr(schema.TensorType, dtype.upper()), **fields)
+        if quant:
+            scales, zero_points = np.float32(quant.scales), np.full(len(quant.scales), quant.zero_point, np.int64)
+            tensor.quantization = schema.QuantizationParametersT(
+                scale=scales, zeroPoint=zero_points, quantizedDimension=axis
+            )
+        self.graph.tensors.append(tensor)
+        return Value(self, index, shape, dtype, quant)
+
+    def name(self, value: Value, name: str) -> None:
+        """A tensor that stands for several of the IR keeps the name of the first."""
+        tensor = self.graph.tensors[value.index]
+        tensor.name = tensor.name or name
+
+    def constant(self, values: Any, quant: Quant | None = None, axis: int = 0) -> Value:
+        return self.tensor(values.shape, values.dtype.name, quant, axis, buffer=self._buffer(values.tobytes()))
+
+    def integers(self, values: Any) -> Value:
+        return self.constant(np.array(values, np.int32))
+
+    def operator(self, kind: str, inputs: list[Value | None], output: Value, options: Any = None) -> Value:
+        is_int8 = any(value and value.dtype == "int8" for value in inputs)
+        self.versions[kind] = max(self.versions.get(kind, 1), _INT8_VERSIONS.get(kind, 2) if is_int8 else 1)
+        indices = [value.index if value else -1 for value in inputs]
+        operator = schema.OperatorT(list(self.versions).index(kind), indices, [output.index], builtinOptions=options)
+        if options:
+            operator.builtinOptionsType = getattr(schema.BuiltinOptions, type(options).__name__.removesuffix("T"))
+        self.graph.operators.append(operator)
+        return output
+
+    def pack(self, source: Value, result: Value, metadata: dict[str, bytes]) -> bytes:
+        self.graph.inputs, self.graph.outputs = [source.index], [result.index]
+        entries = [schema.MetadataT(name, self._buffer(content)) for name, content in metadata.items()]
+        numbers = {getattr(schema.BuiltinOperator, kind): version for kind, version in self.versions.items()}
+        codes = [schema.OperatorCodeT(min(number, 127), None, version, number) for number, version in numbers.items()]
+        model = schema.ModelT(3, codes, [self.graph], "edgegait", self.buffers, metadata=entries)
+        builder = flatbuffers.Builder()
+        builder.Finish(model.Pack(builder), b"TFL3")
+        return bytes(builder.Output())
+
+    def _buffer(self, content: bytes) -> int:
+        if content not in self._stored:
+            self._stored[content] = len(self.buffers)
+            self.buffers.append(_AlignedBuffer(np.frombuffer(content, np.uint8)))
+        return self._stored[content]
