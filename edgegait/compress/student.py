@@ -7,6 +7,7 @@ import numpy as np
 import torch
 
 from edgegait.compress.calibration import Ranges
+from edgegait.compress.dequantize import real
 from edgegait.compress.equalize import has_weights
 from edgegait.compress.weights import weight_limit
 from edgegait.ir import Builder, Graph, Node, Quant, Scaling, Tensor, constant, rewrite
@@ -35,10 +36,6 @@ def _spans(ranges: Ranges, tensor: Tensor) -> np.ndarray:
     return np.where(spans > 0, spans, spans.max() or 1)
 
 
-def _real(tensor: Tensor) -> np.ndarray:
-    return tensor.q.dequantize(tensor.values) if tensor.quant else tensor.values
-
-
 class _Layer:
     """The trainable change to one layer's weights.
 
@@ -57,7 +54,7 @@ class _Layer:
         self.matrices = len(units)
         self.units = [_tensor(unit) for unit in units + [written / 8] * (len(self.constants) - self.matrices)]
         self.mean = _tensor(along_weights(exact, np.array(ranges[x.name].mean)))
-        self.starts = [_tensor(_real(tensor)) for tensor in self.constants]
+        self.starts = [_tensor(real(tensor)) for tensor in self.constants]
         self.scales = {}
         for index, tensor in enumerate(self.constants[: self.matrices]):
             if tensor.quant:
@@ -97,7 +94,7 @@ class Student:
             for node in filter(has_weights, self.graph.nodes)
         }
         others = (node for node in self.graph.nodes if node not in self._layers)
-        self._fixed = {t: _tensor(_real(t)) for node in others for t in node.inputs if t.is_constant}
+        self._fixed = {t: _tensor(real(t)) for node in others for t in node.inputs if t.is_constant}
         self.parameters = [change for layer in self._layers.values() for change in layer.changes]
 
     def trace(self, x: torch.Tensor) -> dict[str, torch.Tensor]:

@@ -10,10 +10,14 @@ class Cost(Record):
     ram_bytes: int
     latency_ms: float | None = None  # A limit need not have one.
 
-    def load(self, limits: "Cost") -> float:
-        """The largest share of a limit that is used: at most 1 if the model fits."""
+    def loads(self, limits: "Cost") -> list[float]:
+        """The share of each limit that is used."""
         pairs = ((used, getattr(limits, name)) for name, used in self)
-        return max(used / max(limit, 1e-9) for used, limit in pairs if used is not None and limit is not None)
+        return [used / max(limit, 1e-9) for used, limit in pairs if used is not None and limit is not None]
+
+    def load(self, limits: "Cost") -> float:
+        """At most 1 if the model fits."""
+        return max(self.loads(limits))
 
     def __str__(self) -> str:
         latency = "" if self.latency_ms is None else f", {self.latency_ms:,.1f} ms"
