@@ -1,0 +1,83 @@
+"""Front ends: from a model as its user has it to a `Model`. Each is imported only when its format is met."""
+
+import os
+import sys
+from dataclasses import replace
+from importlib import import_module
+from pathlib import Path
+from typing import Any
+
+from edgegait.errors import EdgegaitError, InputError
+from edgegait.frontends import limits
+from edgegait.ir import Shape
+from edgegait.model import Model
+
+_FRONT_ENDS = {
+    "pytorch": (".pt", ".pth", ".pt2", ".ckpt", ".ptl", ".tar"),
+    "onnx": (".onnx",),
+    "tflite": (".tflite", ".lite"),
+    "keras": (".keras", ".h5", ".hdf5"),
+    "sklearn": (".skops", ".pkl", ".pickle", ".joblib"),
+    "native": (".egm",),
+}
+SUFFIXES = {suffix: name for name, suffixes in _FRONT_ENDS.items() for suffix in suffixes}
+
+
+def is_model(path: Path) -> bool:
+    """Whether `load` would try to read this file or folder."""
+    return (path / "saved_model.pb").is_file() if path.is_dir() else path.suffix.lower() in SUFFIXES
+
+
+def load(source: Any, *, trust: bool = False, arch: str | None = None, input_shape: Shape | None = None) -> Model:
+    """Import a model file, or a live PyTorch module, Keras model or scikit-learn estimator.
+
+    `input_shape` is that of one sample. It is used only where the model does not state its own.
+    """
+    if input_shape is not None:
+        input_shape = tuple(map(int, input_shape))
+        limits.check_shape("the input", input_shape)
+        if not input_shape or 0 in input_shape:
+            raise InputError(f"the input has the impossible shape {list(input_shape)}")
+    if isinstance(source, str | os.PathLike):
+        model = _from_file(Path(source), trust, arch, input_shape)
+    else:
+        model = _from_object(source, input_shape)
+    limits.check_graph(model.graph)
+    return model
+
+
+def _front_end(name: str) -> Any:
+    return import_module(f"{__name__}.{name}")
+
+
+def _from_object(source: Any, input_shape: Shape | None) -> Model:
+    if "keras" in sys.modules and isinstance(source, sys.modules["keras"].Model):
+        return _front_end("keras").from_model(source, input_shape)
+    if "torch" in sys.modules and isinstance(
+        source, sys.modules["torch"].nn.Module | sys.modules["torch"].export.ExportedProgram
+    ):
+        return _front_end("pytorch").from_module(source, input_shape)
+    if hasattr(source, "get_params"):
+        return _front_end("sklearn").load(source, trust=True)
+    raise InputError(f"a {type(source).__name__} is not a path, a PyTorch or Keras model, or a scikit-learn estimator")
+
+
+def _from_file(path: Path, trust: bool, arch: str | None, input_shape: Shape | None) -> Model:
+    try:
+        if not path.exists():
+            raise InputError(f"{path} does not exist")
+        if not is_model(path):
+            raise InputError(f"{path} is neither a SavedModel folder nor a file that ends in {', '.join(SUFFIXES)}")
+        limits.check_file(path)
+        name = "keras" if path.is_dir() else SUFFIXES[path.suffix.lower()]
+        options = {
+            "pytorch": {"trust": trust, "arch": arch, "input_shape": input_shape},
+            "onnx": {"input_shape": input_shape},
+            "keras": {"trust": trust, "input_shape": input_shape},
+            "sklearn": {"trust": trust},
+        }
+        return replace(_front_end(name).load(path, **options.get(name, {})), path=path)
+    except EdgegaitError:
+        raise
+    except OSError as error:
+        raise InputError(f"cannot read {path}: {error.strerror or error}") from error

@@ -1,0 +1,20 @@
+"""Exact rewrites from graph to graph. Float results change only by rounding, and integer results not at all."""
+
+from edgegait.ir import Graph, verify
+from edgegait.passes.folding import fold
+from edgegait.passes.fusion import fuse
+from edgegait.passes.layout import settle_layout
+from edgegait.passes.simplify import simplify
+from edgegait.passes.slices import hoist_slices
+
+_MAX_ROUNDS = 8  # One rewrite uncovers another. Real models settle in three rounds, and the bound keeps time linear.
+
+
+def optimize(graph: Graph) -> Graph:
+    for _ in range(_MAX_ROUNDS):
+        before = [node.output.name for node in graph.nodes]
+        for step in (settle_layout, simplify, hoist_slices, fold, fuse):
+            graph = verify(step(graph))
+        if [node.output.name for node in graph.nodes] == before:
+            break
+    return graph

@@ -1,0 +1,133 @@
+"""Writing one source layer as IR nodes.
+
+Front ends state layouts literally, with as many reshapes and transposes as that takes. The passes remove them.
+"""
+
+import math
+from collections import Counter
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any
+
+import numpy as np
+from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
+
+from edgegait.frontends import limits
+from edgegait.ir import Builder, Op, Shape, Tensor, constant
+from edgegait.ops.activations import Clamp, LeakyRelu, Sqrt
+from edgegait.ops.arithmetic import Add, Binary, Divide, Multiply, Subtract
+from edgegait.ops.common import Pads, require
+from edgegait.ops.linear import Dense
+from edgegait.ops.movement import Pad, Reshape, Select, Slice, Transpose
+from edgegait.ops.pooling import Reduce
+
+Value = Tensor | np.ndarray  # Computed at run time, or known now.
+
+STATEFUL = (
+    "it keeps its recurrent state between calls, while the generated code starts each call from zero",
+    "export a model that takes a whole window and starts from a zero state",
+)
+
+
+class Refused(Exception):
+    """The layer is valid, but cannot be imported. The arguments are the reason and, if there is one, the remedy."""
+
+
+def same_pads(extent: Shape, spans: Shape, strides: Shape) -> Pads:
+    """The padding that gives ceil(size / stride) positions, with the odd sample at the end."""
+    totals = (max(span - 1 - (size - 1) % stride, 0) for size, span, stride in zip(extent, spans, strides, strict=True))
+    return tuple((total // 2, total - total // 2) for total in totals)
+
+
+class Emitter:
+    def __init__(self, builder: Builder, name: str, output_name: str = "") -> None:
+        self.builder, self.name, self._output_name = builder, name, output_name or name
+        self._counts = Counter[str]()
+
+    def add(self, op: Op, *inputs: Any) -> Tensor:
+        """Append a node. Inputs that are not tensors become float constants."""
+        # Stored calibration is keyed by these names, so they depend on nothing outside this layer.
+        self._counts[op.title] += 1
+        output_name = f"{self._output_name}:{op.title}{self._counts[op.title]}"
+        tensors = (
+            value if isinstance(value, Tensor) else constant(f"{output_name}.{index}", np.asarray(value, np.float32))
+            for index, value in enumerate(inputs)
+        )
+        output = self.builder.add(op, *tensors, name=self.name, output_name=output_name)
+        limits.check_shape(self.name, output.shape)
+        return output
+
+    def reshape(self, x: Tensor, shape: Iterable[int]) -> Tensor:
+        """One size may be -1."""
+        to = tuple(map(int, shape))
+        if to.count(-1) == 1:
+            to = tuple(x.size // max(-math.prod(to), 1) if size == -1 else size for size in to)
+        return x if to == x.shape else self.add(Reshape(to), x)
+
+    def transpose(self, x: Tensor, order: Iterable[int]) -> Tensor:
+        axes = tuple(map(int, order))
+        return x if axes == tuple(range(len(x.shape))) else self.add(Transpose(axes), x)
+
+    def move_axis(self, x: Tensor, source: int, destination: int) -> Tensor:
+        order = list(range(len(x.shape)))
+        order.insert(normalize_axis_index(destination, len(order)), order.pop(source))
+        return self.transpose(x, order)
+
+    def along(self, x: Tensor, axes: Any, function: Callable[[Tensor], Tensor]) -> Tensor:
+        """Apply a function of the last axis, which keeps its size, to these axes taken as one."""
+        chosen = sorted(normalize_axis_tuple(axes, len(x.shape)))
+        order = [axis for axis in range(len(x.shape)) if axis not in chosen] + chosen
+        moved = self.transpose(x, order)
+        result = function(self.reshape(moved, (*moved.shape[: -len(chosen)], -1)))
+        return self.transpose(self.reshape(result, moved.shape), np.argsort(order))
+
+    def take(self, x: Tensor, axis: int, indices: Sequence[int]) -> Tensor:
+        """Keep these indices of one axis."""
+        axis = normalize_axis_index(axis, len(x.shape))
+        require(len(indices), "it gives an empty tensor")
+        step = int(indices[1] - indices[0]) if len(indices) > 1 else 1
+        if step == 0 or np.any(np.diff(indices) != step):
+            return self.add(Select(axis, tuple(map(int, indices))), x)
+        spans = [(0, size, 1) for size in x.shape]
+        spans[axis] = (int(indices[0]), int(indices[-1]) + (1 if step > 0 else -1), step)
+        return x if spans[axis] == (0, x.shape[axis], 1) else self.add(Slice(tuple(spans)), x)
+
+    def pad(self, x: Tensor, pads: Pads, mode: Any = "constant", value: float = 0.0) -> Tensor:
+        """Modes are those of numpy.pad. Negative padding crops."""
+        limits.check_shape(self.name, (size + sum(map(abs, ends)) for size, ends in zip(x.shape, pads, strict=True)))
+        for axis, (before, after) in enumerate(pads):
+            x = self.take(x, axis, range(max(-before, 0), x.shape[axis] - max(-after, 0)))
+        pads = tuple((max(int(before), 0), max(int(after), 0)) for before, after in pads)
+        if mode == "constant":
+            return self.add(Pad(pads, value), x) if np.any(pads) else x
+        for axis, ends in enumerate(pads):
+            x = self.take(x, axis, np.pad(np.arange(x.shape[axis]), ends, mode).tolist())
+        return x
+
+    def binary(self, op: Binary, a: Any, b: Any) -> Tensor:
+        """With NumPy's broadcasting."""
+        rank = max(len(x.shape) if isinstance(x, Tensor) else np.ndim(x) for x in (a, b))
+        a, b = (self.reshape(x, (1,) * (rank - len(x.shape)) + x.shape) if isinstance(x, Tensor) else x for x in (a, b))
+        return self.add(op, a, b)
+
+    def affine(self, x: Tensor, gain: Any, offset: Any) -> Tensor:
+        return self.binary(Add(), self.binary(Multiply(), x, gain), offset)
+
+    def dense(self, x: Tensor, weights: np.ndarray, bias: np.ndarray | None = None) -> Tensor:
+        return self.add(Dense(), x, weights, np.zeros(len(weights)) if bias is None else bias)
+
+    def reduce(self, kind: Any, x: Tensor, axes: Any, keep_axes: bool = True) -> Tensor:
+        chosen = tuple(sorted(map(int, normalize_axis_tuple(axes, len(x.shape)))))
+        result = self.add(Reduce(kind, chosen), x) if chosen else x
+        return self.reshape(result, (1 if a in chosen else n for a, n in enumerate(x.shape))) if keep_axes else result
+
+    def standardize(self, x: Tensor, axes: Any, epsilon: float) -> Tensor:
+        """To zero mean and unit variance over these axes."""
+        centred = self.binary(Subtract(), x, self.reduce("mean", x, axes))
+        variance = self.reduce("mean", self.binary(Multiply(), centred, centred), axes)
+        return self.binary(Divide(), centred, self.add(Sqrt(), self.binary(Add(), variance, epsilon)))
+
+    def prelu(self, x: Tensor, slopes: np.ndarray) -> Tensor:
+        if np.ptp(slopes) == 0:
+            return self.add(LeakyRelu(float(slopes.flat[0])), x)
+        below = self.binary(Multiply(), self.add(Clamp((-math.inf, 0.0)), x), slopes)
+        return self.binary(Add(), self.add(Clamp(), x), below)

@@ -1,0 +1,60 @@
+"""The table of import rules, which the modules of rules/ fill.
+
+A rule is called as `function(layer, *inputs, **attributes)`, and returns the node's output or a list of its outputs.
+Inputs are IR tensors, arrays where they are constant, or None where they are left out. A tensor has exactly its ONNX
+shape, with a batch of 1, wherever that axis lies. An attribute that the function does not name is refused, and one that
+a later opset made an input needs only one parameter.
+"""
+
+import pkgutil
+from collections import defaultdict
+from collections.abc import Callable, Collection
+from dataclasses import dataclass
+from functools import cache
+from importlib import import_module
+from typing import Any, TypeVar
+
+import onnx
+
+from edgegait.frontends.emitter import Emitter
+from edgegait.frontends.limits import MAX_NODES
+from edgegait.ir import Builder
+
+ANY_INPUT = range(MAX_NODES)
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+
+class Layer(Emitter):
+    """One ONNX node, as a rule sees it."""
+
+    def __init__(self, builder: Builder, name: str, node: onnx.NodeProto, opset: int) -> None:
+        super().__init__(builder, name, next(filter(None, node.output), ""))
+        self.node, self.opset = node, opset
+
+
+@dataclass(frozen=True)
+class Rule:
+    function: Callable[..., Any]
+    activations: Collection[int]  # The inputs that may be computed at run time. The others must be constant.
+
+
+_RULES: dict[str, list[Rule]] = defaultdict(list)
+
+
+def rule(*operators: str, activations: Collection[int] = (0,)) -> Callable[[Function], Function]:
+    """Of an operator's rules, the one with the fewest `activations` that fits a node is used."""
+
+    def register(function: Function) -> Function:
+        for operator in operators:
+            _RULES[operator].append(Rule(function, activations))
+        return function
+
+    return register
+
+
+@cache
+def rules() -> dict[str, list[Rule]]:
+    folder = import_module(f"{__package__}.rules")
+    for module in pkgutil.iter_modules(folder.__path__):
+        import_module(f"{folder.__name__}.{module.name}")
+    return {operator: sorted(found, key=lambda rule: len(rule.activations)) for operator, found in _RULES.items()}

@@ -1,0 +1,1 @@
+"""Import rules, one module for each family of ONNX operators. Every module here is loaded."""

@@ -1,0 +1,72 @@
+"""Arithmetic, value by value and over axes."""
+
+from functools import partial, reduce
+from typing import Any
+
+import numpy as np
+
+from edgegait.frontends.emitter import Refused, Value
+from edgegait.frontends.onnx.registry import ANY_INPUT, Layer, rule
+from edgegait.ir import Tensor
+from edgegait.ops.activations import Abs, Sqrt
+from edgegait.ops.arithmetic import Add, Divide, Maximum, Minimum, Multiply, Subtract
+
+_BINARY = {
+    "Add": Add(),
+    "Sum": Add(),
+    "Mean": Add(),
+    "Sub": Subtract(),
+    "Mul": Multiply(),
+    "Div": Divide(),
+    "Max": Maximum(),
+    "Min": Minimum(),
+}
+_REDUCTIONS = {
+    "ReduceMean": "mean",
+    "ReduceSum": "sum",
+    "ReduceMax": "max",
+    "ReduceMin": "min",
+    "ReduceL1": "sum",
+    "ReduceL2": "sum",
+    "ReduceSumSquare": "sum",
+}
+
+
+@rule(*_BINARY, activations=ANY_INPUT)
+def combine(layer: Layer, *operands: Value) -> Value:
+    if len(operands) > 2:  # These commute, and a node needs an activation.
+        operands = tuple(sorted(operands, key=lambda operand: not isinstance(operand, Tensor)))
+    result = reduce(partial(layer.binary, _BINARY[layer.node.op_type]), operands)
+    return layer.binary(Divide(), result, len(operands)) if layer.node.op_type == "Mean" else result
+
+
+@rule("Neg")
+def negate(layer: Layer, x: Tensor) -> Tensor:
+    return layer.binary(Multiply(), x, -1.0)
+
+
+@rule("Reciprocal")
+def reciprocal(layer: Layer, x: Tensor) -> Tensor:
+    return layer.binary(Divide(), 1.0, x)
+
+
+@rule("Pow")
+def power(layer: Layer, x: Tensor, exponent: np.ndarray) -> Tensor:
+    if exponent.size != 1 or (size := abs(exponent.item())) not in (0.5, 1, 2, 3, 4):
+        raise Refused("only one exponent of ±0.5, ±1, ±2, ±3 or ±4 is supported")
+    x = layer.reshape(x, np.broadcast_shapes(x.shape, exponent.shape))
+    result = layer.add(Sqrt(), x) if size == 0.5 else reduce(partial(layer.binary, Multiply()), [x] * int(size))
+    return result if exponent.item() > 0 else reciprocal(layer, result)
+
+
+@rule(*_REDUCTIONS)
+def reduction(layer: Layer, x: Tensor, axes: Any = None, keepdims: int = 1, noop_with_empty_axes: int = 0) -> Tensor:
+    operator = layer.node.op_type
+    if axes is None or not len(axes):
+        axes = () if noop_with_empty_axes else range(len(x.shape))
+    if operator == "ReduceL1":
+        x = layer.add(Abs(), x)
+    elif operator in ("ReduceL2", "ReduceSumSquare"):
+        x = layer.binary(Multiply(), x, x)
+    result = layer.reduce(_REDUCTIONS[operator], x, tuple(axes), bool(keepdims))
+    return layer.add(Sqrt(), result) if operator == "ReduceL2" else result

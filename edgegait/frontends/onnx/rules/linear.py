@@ -1,0 +1,52 @@
+"""Matrix products with constant weights."""
+
+import numpy as np
+
+from edgegait.frontends.emitter import Refused, Value
+from edgegait.frontends.onnx.registry import Layer, rule
+from edgegait.ir import Tensor
+from edgegait.ops.arithmetic import Add, Multiply
+
+
+def _matrix(weights: np.ndarray) -> np.ndarray:
+    if weights.size != np.prod(weights.shape[-2:]):
+        raise Refused("its weights are a stack of matrices", "use one linear layer for each")
+    return weights.reshape(weights.shape[-2:])
+
+
+@rule("MatMul")
+def times_weights(layer: Layer, x: Tensor, weights: np.ndarray) -> Tensor:
+    if weights.ndim == 1:
+        return layer.reshape(layer.dense(x, weights[None]), x.shape[:-1])
+    result = layer.dense(x, _matrix(weights).T)
+    return layer.reshape(result, (1,) * (weights.ndim - max(len(x.shape), 2)) + result.shape)
+
+
+@rule("MatMul", activations=(1,))
+def weights_times(layer: Layer, weights: np.ndarray, x: Tensor) -> Tensor:
+    flipped = weights if weights.ndim == 1 else weights.swapaxes(-1, -2)
+    if len(x.shape) == 1:
+        return times_weights(layer, x, flipped)
+    result = times_weights(layer, layer.move_axis(x, -2, -1), flipped)
+    return result if weights.ndim == 1 else layer.move_axis(result, -1, -2)
+
+
+@rule("Gemm", activations=(0, 2))
+def gemm(
+    layer: Layer,
+    x: Tensor,
+    weights: np.ndarray,
+    addend: Value | None = None,
+    *,
+    alpha: float = 1.0,
+    beta: float = 1.0,
+    transA: int = 0,
+    transB: int = 0,
+) -> Tensor:
+    if not isinstance(x, Tensor):
+        raise Refused("only its bias is computed at run time")
+    result = layer.dense(layer.transpose(x, (1, 0)) if transA else x, alpha * (weights if transB else weights.T))
+    if addend is None:
+        return result
+    scaled = layer.binary(Multiply(), addend, beta) if isinstance(addend, Tensor) else beta * addend
+    return layer.binary(Add(), result, scaled)

@@ -1,0 +1,84 @@
+"""Normalisation and softmax."""
+
+from functools import partial
+from typing import Any
+
+import numpy as np
+from numpy.lib.array_utils import normalize_axis_index
+
+from edgegait.frontends.emitter import Refused
+from edgegait.frontends.onnx.registry import Layer, rule
+from edgegait.ir import Tensor
+from edgegait.ops.normalization import LayerNorm, LogSoftmax, Softmax, UnitLength
+
+
+def _per_channel(layer: Layer, x: Tensor, gain: np.ndarray, offset: np.ndarray) -> Tensor:
+    shape = (-1,) + (1,) * (len(x.shape) - 2)
+    return layer.affine(x, gain.reshape(shape), offset.reshape(shape))
+
+
+def _from_axis(x: Tensor, axis: int) -> range:
+    return range(normalize_axis_index(axis, len(x.shape)), len(x.shape))
+
+
+@rule("BatchNormalization")
+def batch_norm(
+    layer: Layer,
+    x: Tensor,
+    scale: np.ndarray,
+    bias: np.ndarray,
+    mean: np.ndarray,
+    variance: np.ndarray,
+    *,
+    epsilon: float = 1e-5,
+    momentum: float = 0.9,
+    spatial: int = 1,
+    training_mode: int = 0,
+) -> Tensor:
+    if training_mode or any(layer.node.output[1:]):
+        raise Refused("it uses the statistics of each batch", "export the model in evaluation mode")
+    gain = scale / np.sqrt(variance.astype(np.float64) + epsilon)
+    return _per_channel(layer, x, gain, bias - mean * gain)
+
+
+@rule("InstanceNormalization")
+def instance_norm(layer: Layer, x: Tensor, scale: np.ndarray, bias: np.ndarray, epsilon: float = 1e-5) -> Tensor:
+    return _per_channel(layer, layer.standardize(x, _from_axis(x, 2), epsilon), scale, bias)
+
+
+@rule("GroupNormalization")
+def group_norm(
+    layer: Layer,
+    x: Tensor,
+    scale: np.ndarray,
+    bias: np.ndarray,
+    num_groups: int,
+    epsilon: float = 1e-5,
+    stash_type: int = 1,
+) -> Tensor:
+    grouped = layer.reshape(x, (x.shape[0], num_groups, -1, *x.shape[2:]))
+    standard = layer.reshape(layer.standardize(grouped, _from_axis(grouped, 2), epsilon), x.shape)
+    repeats = x.shape[1] // len(scale)  # Opset 18 has one value for each group.
+    return _per_channel(layer, standard, scale.repeat(repeats), bias.repeat(repeats))
+
+
+@rule("LayerNormalization")
+def layer_norm(
+    layer: Layer, x: Tensor, scale: Any, bias: Any = None, axis: int = -1, epsilon: float = 1e-5, stash_type: int = 1
+) -> Tensor:
+    gain, offset = (np.broadcast_to(0 if given is None else given, x.shape[axis:]).ravel() for given in (scale, bias))
+    return layer.along(x, _from_axis(x, axis), lambda rows: layer.add(LayerNorm(epsilon), rows, gain, offset))
+
+
+@rule("LpNormalization")
+def unit_length(layer: Layer, x: Tensor, axis: int = -1, p: int = 2) -> Tensor:
+    if p != 2:
+        raise Refused("only the Euclidean norm is supported")
+    return layer.along(x, axis, partial(layer.add, UnitLength()))
+
+
+@rule("Softmax", "LogSoftmax")
+def softmax(layer: Layer, x: Tensor, axis: int | None = None) -> Tensor:
+    last = -1 if axis is None else axis
+    axes = [last] if layer.opset >= 13 else _from_axis(x, 1 if axis is None else axis)
+    return layer.along(x, axes, partial(layer.add, Softmax() if layer.node.op_type == "Softmax" else LogSoftmax()))
