@@ -157,7 +157,7 @@ class HardSwish(Activation):
 
     def has_micro_kernel(self, node: Node) -> bool:
         """TFLite Micro's 16-bit kernel cannot shift its result left."""
-        return np.float32(scale_ratio(node)) < 128
+        return float(np.float32(scale_ratio(node))) < 128
 
     def table(self, node: Node) -> np.ndarray:
         if not self.has_micro_kernel(node):

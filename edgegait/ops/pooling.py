@@ -51,7 +51,7 @@ class AveragePool(Pool):
         wide = x.astype(np.int64)
         return self.divide(sum(self.window.taps(wide, 0)), self.counts(wide))
 
-    def divide(self, total: np.ndarray, counts: np.ndarray) -> np.ndarray:
+    def divide(self, total: Array, counts: Array) -> np.ndarray:
         """Halves round away from zero."""
         return np.sign(total) * ((np.abs(total) + counts // 2) // counts)
 

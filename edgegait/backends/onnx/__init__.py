@@ -4,7 +4,6 @@ from collections.abc import Mapping
 
 import numpy as np
 import onnx
-import onnxruntime
 from onnx import helper
 
 from edgegait.backends.lowering import Refused, check_layers
@@ -40,6 +39,8 @@ def write(model: Model, name: str) -> dict[str, bytes | str]:
 
 def check(files: Mapping[str, bytes | str], model: Model, x: np.ndarray) -> None:
     """Pass the written file through ONNX's checker, and compare every layer in ONNX Runtime with the reference."""
+    import onnxruntime
+
     (content,) = (content for content in files.values() if isinstance(content, bytes))
     graph, (_, values, _) = model.graph, _lower(model.graph)
     x = np.asarray(x[:_CHECKED_SAMPLES], np.float32).reshape(-1, *graph.input.shape)

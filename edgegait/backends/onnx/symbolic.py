@@ -117,8 +117,9 @@ class Value(NDArrayOperatorsMixin):
         return self.reduce("max", axis, keepdims)
 
     def clip(self, low: Any, high: Any) -> Value:
-        x: Any = self if low is None or low == -np.inf else np.maximum(self, low)
-        return x if high is None or high == np.inf else np.minimum(x, high)
+        x: Any = self
+        x = x if low in (None, -np.inf) else np.maximum(x, low)
+        return x if high in (None, np.inf) else np.minimum(x, high)
 
     def __getitem__(self, index: Value) -> Value:
         return self.op("Gather", index)
@@ -131,7 +132,7 @@ class Value(NDArrayOperatorsMixin):
             return self.astype(dtype or self.dtype)
         if ufunc in (np.left_shift, np.right_shift):  # ONNX shifts only unsigned numbers.
             value, bits = inputs
-            power = self.scope.constant(_POWERS_OF_TWO)[bits] if isinstance(bits, Value) else _POWERS_OF_TWO[bits]
+            power: Any = self.scope.constant(_POWERS_OF_TWO)[bits] if isinstance(bits, Value) else _POWERS_OF_TWO[bits]
             return np.multiply(value, power, dtype=dtype) if ufunc is np.left_shift else value // power
         a, *others = self._promoted(inputs, dtype)
         if ufunc is np.floor_divide:  # Div rounds towards zero.

@@ -28,7 +28,7 @@ def estimate(content: bytes) -> int:
     """Bookkeeping, and the most bytes that are alive at once with 30% more for gaps between them."""
     model = schema.ModelT.InitFromPackedBuf(content)
     graph = model.subgraphs[0]
-    first, last = dict.fromkeys(graph.inputs, 0), {}
+    first, last = dict.fromkeys(graph.inputs, 0), dict.fromkeys(graph.inputs, 0)
     kept_bytes = _FIXED_BYTES + _TENSOR_BYTES * len(graph.tensors) + _OPERATOR_BYTES * len(graph.operators)
     alive_bytes = np.zeros(len(graph.operators), np.int64)
     for step, operator in enumerate(graph.operators):

@@ -68,7 +68,9 @@ class Value:
 
     def scalar(self, real: float) -> Value:
         """A constant of this tensor's type and quantization."""
-        return self.file.constant(self.quant.quantize([real]) if self.quant else np.float32([real]), self.quant)
+        return self.file.constant(
+            self.quant.quantize([real]) if self.quant else np.array([real], np.float32), self.quant
+        )
 
 
 class Flat:
@@ -83,7 +85,10 @@ class Flat:
         shape, index = tuple(map(int, shape)), len(self.graph.tensors)
         tensor = schema.TensorT(list(shape), getattr(schema.TensorType, dtype.upper()), **fields)
         if quant:
-            scales, zero_points = np.float32(quant.scales), np.full(len(quant.scales), quant.zero_point, np.int64)
+            scales, zero_points = (
+                np.array(quant.scales, np.float32),
+                np.full(len(quant.scales), quant.zero_point, np.int64),
+            )
             tensor.quantization = schema.QuantizationParametersT(
                 scale=scales, zeroPoint=zero_points, quantizedDimension=axis
             )

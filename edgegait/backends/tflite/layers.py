@@ -101,7 +101,7 @@ def _dense(op: Dense, node: Node, x: Value) -> Value:
 def _pool(kind: str, x: Value, window: Window) -> Value:
     if max(window.dilations) > 1:
         raise Refused("TFLite's pools have no dilation")
-    x, shape, options = _slide(x, window, np.finfo(np.float32).min)
+    x, shape, options = _slide(x, window, float(np.finfo(np.float32).min))
     size = {"filterHeight": window.size[0], "filterWidth": window.size[1]}
     return x.apply(kind, shape=(*shape, x.shape[3]), options=schema.Pool2DOptionsT(**options, **size))
 
