@@ -29,7 +29,9 @@ class Dataset:
     path: Path
     recordings: tuple[Recording, ...]
     windowing: Windowing
-    unlisted: tuple[str, ...] = ()  # Files that the manifest leaves out.
+    reading: Reading
+    activity: str | None
+    unlisted: tuple[str, ...]  # Files that the manifest leaves out.
 
     @property
     def entries(self) -> list[Entry]:
@@ -78,13 +80,13 @@ class Dataset:
             short = [samples for _, samples in recording.segments if not self._offsets(samples)]
             too_short = len(short) == len(recording.segments)
             if not too_short:
-                counts["samples between gaps, too few for a window, left out"] += sum(map(len, short))
+                counts["samples left out between gaps, too few for a window"] += sum(map(len, short))
             totals += counts
             for note in (*recording.notes, *+counts, *["shorter than a window, so left out"] * too_short):
                 names[note].append(recording.entry.name)
         if self.unlisted:
             names["not in the manifest, so left out"] = list(self.unlisted)
-        return [f"{_some(names[note])}: {f'{totals[note]:,} ' if totals[note] else ''}{note}" for note in names]
+        return [f"{_some(names[note])}: {note}{f': {totals[note]:,}' if totals[note] else ''}" for note in names]
 
     def _offsets(self, samples: np.ndarray) -> range:
         return range(0, len(samples) - self.windowing.window_samples + 1, self.windowing.hop_samples)
@@ -100,7 +102,7 @@ def read_dataset(
     except OSError as error:
         raise InputError(f"cannot read {error.filename}: {error.strerror}") from error
     recordings = (read_recording(entry, reading, windowing.rate_hz) for entry in of_activity(entries, activity))
-    return Dataset(path, tuple(recordings), windowing, tuple(unlisted))
+    return Dataset(path, tuple(recordings), windowing, reading, activity, tuple(unlisted))
 
 
 def _some(names: list[str], most: int = 5) -> str:

@@ -16,6 +16,8 @@ from edgegait.errors import InputError
 from edgegait.spec import Reading
 
 STILL_G = 0.03  # The spread of the acceleration's magnitude over a second. Slow walking gives several times this.
+INTERPOLATED = "missing samples interpolated"
+LONG_GAPS = "long gaps, which no window spans"
 
 Segment = tuple[int, np.ndarray]  # The index of its first sample, and [time, 6] without a long gap.
 
@@ -50,7 +52,8 @@ def read_recording(entry: Entry, reading: Reading, rate_hz: float) -> Recording:
     segments = _align(entry, streams, rate_hz, counts)
     if reading.trim:
         segments = _trim(segments, round(rate_hz), counts)
-    return Recording(entry, tuple(segments), streams[0].rate_hz, (units["acc"], units["gyro"]), +counts, tuple(notes))
+    source_units = (units["acc"], units["gyro"])
+    return Recording(entry, tuple(segments), streams[0].rate_hz, source_units, +counts, tuple(dict.fromkeys(notes)))
 
 
 def _require_options(path: Path, table: Table, reading: Reading) -> None:
@@ -101,8 +104,8 @@ def _acc_unit(path: Path, stream: Stream, scale: float, stated: str | None, note
 
 def _align(entry: Entry, streams: list[Stream], rate_hz: float, counts: Counter[str]) -> list[Segment]:
     """Sample every stream on one grid, wherever none has a long gap."""
-    counts["missing samples interpolated"] += sum(stream.missing_samples for stream in streams)
-    counts["long gaps, which no window spans"] += sum(len(stream.long_gaps) for stream in streams)
+    counts[INTERPOLATED] += sum(stream.missing_samples for stream in streams)
+    counts[LONG_GAPS] += sum(len(stream.long_gaps) for stream in streams)
     starts, ends = np.sort(np.array([span for stream in streams for span in stream.spans]), axis=0).T
     # Sorted apart, a start and an end enclose a time that all streams cover if no other start lies between them.
     spans = [(start, end) for start, end in zip(starts[len(streams) - 1 :], ends, strict=False) if start <= end]

@@ -1,0 +1,75 @@
+"""The options of every command that reads recordings."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+if TYPE_CHECKING:
+    from edgegait.data.dataset import Dataset
+
+
+class _Finite(click.FloatRange):
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> float:
+        if math.isnan(number := super().convert(value, param, ctx)):
+            self.fail(f"{value} is not a number", param, ctx)
+        return number
+
+
+class File(click.Path):
+    """A file to write, whose name must end as its content demands."""
+
+    def __init__(self, *suffixes: str) -> None:
+        super().__init__(dir_okay=False, path_type=Path)
+        self.suffixes = suffixes
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
+        if Path(value).suffix.lower() not in self.suffixes:
+            self.fail(f"{value} must end in {' or '.join(self.suffixes)}", param, ctx)
+        return super().convert(value, param, ctx)
+
+
+PICTURE = File(".png", ".svg", ".pdf")
+_SCALE = _Finite(1e-9, 1e9)
+_OPTIONS = [
+    click.option("--activity", help="Use only this activity."),
+    click.option("--rate", "rate_hz", type=_Finite(5, 5000), metavar="HZ", help="The rate of files with no times."),
+    click.option(
+        "--gyro-unit",
+        type=click.Choice(["deg/s", "rad/s"], case_sensitive=False),
+        help="For files whose header gives none.",
+    ),
+    click.option(
+        "--acc-unit",
+        type=click.Choice(["g", "m/s2", "mg"], case_sensitive=False),
+        help="For files where neither the header nor gravity gives it.",
+    ),
+    click.option("--gyro-scale", type=_SCALE, default=1.0, metavar="X", help="Multiply the gyroscope's values."),
+    click.option("--acc-scale", type=_SCALE, default=1.0, metavar="X", help="Multiply the accelerometer's values."),
+    click.option("--trim", is_flag=True, help="Drop stillness at both ends of each recording."),
+    click.option(
+        "--resample",
+        "resample_hz",
+        type=_Finite(25, 1000),
+        metavar="HZ",
+        help="The rate of the windows, whatever that of the files.  [default: 50]",
+    ),
+]
+
+
+def reading_options(command: Callable[..., None]) -> Callable[..., None]:
+    for option in reversed(_OPTIONS):
+        command = option(command)
+    return command
+
+
+def read(path: Path, activity: str | None, resample_hz: float | None, **reading: Any) -> Dataset:
+    """The data set, given the values of `reading_options`."""
+    from edgegait.data.dataset import DEFAULT_RATE_HZ, read_dataset, standard_windowing
+    from edgegait.spec import Reading
+
+    return read_dataset(path, Reading(**reading), standard_windowing(resample_hz or DEFAULT_RATE_HZ), activity)

@@ -1,0 +1,89 @@
+"""A trained model's scores on its test set, before any compression."""
+
+from typing import Any, Literal
+
+import numpy as np
+
+from edgegait.data import metrics
+from edgegait.data.splits import Splits
+from edgegait.model import decide
+from edgegait.spec import Label, Record, Spec
+
+_CURVE_POINTS = 200
+
+
+class Identification(Record):
+    weighted_f1: float
+    accuracy: float
+    user_f1: dict[str, float]
+    user_eer: dict[str, float]  # With the user's class score as the authentication score.
+    confusion: list[list[int]]  # A row for each true label, and a column for each predicted one.
+
+
+class Authentication(Record):
+    threshold: float
+    far: float
+    frr: float
+    eer: float
+    strangers: list[str]  # Impostors who were never in training. They count in `far` too.
+    stranger_far: float | None
+    impostor_far: dict[str, float]
+    det: list[tuple[float, float]]  # (FAR, FRR)
+
+
+class Evaluation(Record):
+    format_version: Literal[1] = 1
+    model: str
+    labels: tuple[Label, ...]
+    test_set: str
+    test_windows: int
+    synthetic: bool
+    settings: dict[str, Any]  # What --tune chose.
+    identification: Identification | None = None
+    authentication: Authentication | None = None
+
+
+def evaluate(spec: Spec, splits: Splits, scores: np.ndarray, settings: dict[str, Any]) -> Evaluation:
+    decisions = decide(spec, splits.test.x, scores)
+    return Evaluation(
+        model=spec.model,
+        labels=splits.labels,
+        test_set=splits.description,
+        test_windows=len(splits.test),
+        synthetic=splits.synthetic,
+        settings=settings,
+        identification=_identification(splits, scores, decisions) if spec.threshold is None else None,
+        authentication=None if spec.threshold is None else _authentication(splits, scores, decisions, spec.threshold),
+    )
+
+
+def _identification(splits: Splits, scores: np.ndarray, predicted: np.ndarray) -> Identification:
+    y = splits.test.targets
+    confusion = metrics.confusion_matrix(y, predicted, len(splits.labels))
+    return Identification(
+        weighted_f1=metrics.weighted_f1(y, predicted),
+        accuracy=metrics.accuracy(y, predicted),
+        user_f1=dict(zip(map(str, splits.labels), metrics.class_f1(confusion).tolist(), strict=True)),
+        user_eer={str(splits.labels[user]): eer for user, eer in metrics.per_user_eer(y, scores).items()},
+        confusion=confusion.tolist(),
+    )
+
+
+def _authentication(splits: Splits, scores: np.ndarray, accepted: np.ndarray, threshold: float) -> Authentication:
+    test, strangers = splits.test, splits.strangers
+    genuine = test.targets == 1
+    far, frr = metrics.far_frr(genuine, accepted)
+    curve = np.transpose(metrics.det_curve(genuine, scores[:, -1])[:2])
+    # Spaced evenly along the curve, not by score: most scores are impostors' far below any useful threshold.
+    travelled = np.sqrt(curve[:, 1]) - np.sqrt(curve[:, 0])
+    points = np.unique(travelled.searchsorted(np.linspace(-1, 1, _CURVE_POINTS)).clip(max=len(curve) - 1))
+    return Authentication(
+        threshold=threshold,
+        far=far,
+        frr=frr,
+        eer=metrics.eer(genuine, scores[:, -1]),
+        strangers=test[strangers].subjects,
+        stranger_far=accepted[strangers].mean() if strangers.any() else None,
+        impostor_far={name: accepted[test.subject == name].mean() for name in test[~genuine].subjects},
+        det=curve[points].tolist(),
+    )

@@ -1,0 +1,124 @@
+"""What the networks share: standardised input, the training loop, and the bundled file."""
+
+import pkgutil
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from itertools import islice
+from typing import ClassVar
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from edgegait import passes
+from edgegait.compress.calibration import calibrate
+from edgegait.data.splits import Samples
+from edgegait.frontends import onnx, pytorch
+from edgegait.gait.balance import smote
+from edgegait.gait.batches import Batches
+from edgegait.gait.options import NETWORKS, Options
+from edgegait.gait.progress import progress
+from edgegait.spec import Spec
+
+SMOOTHING = 0.1
+
+
+@dataclass(frozen=True)
+class Schedule:
+    epochs: int
+    learning_rate: float
+    batch_size: int = 128
+    weight_decay: float = 0.05
+    step_limits: tuple[int, int] = (300, 20_000)  # Few recordings need more epochs, and many need fewer.
+
+    def steps(self, windows: int, epochs: int | None) -> int:
+        per_epoch = max(1, windows // self.batch_size)
+        return epochs * per_epoch if epochs else int(np.clip(self.epochs * per_epoch, *self.step_limits))
+
+
+class Standardise(nn.Module):
+    """From g and deg/s to values near 1. A sensor's three axes share one scale, as a turn moves signal between them."""
+
+    gain: Tensor
+
+    def __init__(self, x: np.ndarray) -> None:
+        super().__init__()
+        rms = np.sqrt(np.square(x.reshape(-1, 2, 3), dtype=np.float64).mean((0, 2)))
+        self.register_buffer("gain", torch.tensor(1 / np.where(rms > 0, rms, 1).repeat(3), dtype=torch.float32))
+
+    def forward(self, x: Tensor) -> Tensor:
+        return x * self.gain
+
+
+class Network(nn.Module):
+    """Takes [batch, time, 6] in g and deg/s. A subclass is built from its training windows and a number of outputs."""
+
+    schedule: ClassVar[Schedule]
+    threads: ClassVar[int] = 1  # Small layers gain little from more, and the weights then depend on the core count.
+
+    def learn(self, batches: Batches, epochs: int | None, title: str) -> None:
+        """Train the parameters that are not frozen, with a learning rate that rises and then falls to nothing."""
+        schedule, steps = self.schedule, self.schedule.steps(len(batches), epochs)
+        parameters = [parameter for parameter in self.parameters() if parameter.requires_grad]
+        optimizer = torch.optim.AdamW(
+            parameters, schedule.learning_rate, weight_decay=schedule.weight_decay, fused=True
+        )
+        rate = torch.optim.lr_scheduler.LambdaLR(
+            optimizer, lambda step: np.interp(step + 1, [0, 0.15 * steps, steps + 1], [0, 1, 0])
+        )
+        self.train()
+        for x, y in progress(islice(batches.of_size(schedule.batch_size), steps), title, steps):
+            optimizer.zero_grad()
+            classification_loss(self(x), y).backward()
+            nn.utils.clip_grad_norm_(parameters, 1.0, foreach=True)
+            optimizer.step()
+            rate.step()
+        self.eval()
+
+    def scores(self, x: np.ndarray) -> np.ndarray:
+        with torch.no_grad():
+            return torch.cat([self(batch) for batch in torch.from_numpy(x).split(256)]).numpy()
+
+    def bundle(self, spec: Spec, samples: Samples) -> bytes:
+        """The .pt file: the exported graph, the weights, and the spec with the ranges that `samples` give."""
+        exported = pytorch.export(self, samples.x.shape[1:])
+        ranges = calibrate(passes.optimize(onnx.to_graph(exported)), samples.x, samples.y)
+        return pytorch.bundle(exported, self.state_dict(), spec.model_copy(update={"calibration": ranges}))
+
+
+def classification_loss(scores: Tensor, y: Tensor) -> Tensor:
+    if scores.shape[1] == 1:
+        return functional.binary_cross_entropy_with_logits(scores[:, 0], y * (1 - SMOOTHING) + SMOOTHING / 2)
+    # The second term makes the scores log-probabilities, so that one class's can be compared from window to window.
+    return functional.cross_entropy(scores, y, label_smoothing=SMOOTHING) + 0.1 * scores.logsumexp(1).square().mean()
+
+
+@contextmanager
+def repeatable(seed: int, threads: int) -> Iterator[None]:
+    """Seed torch and fix its threads, and put both back afterwards."""
+    before = torch.get_num_threads()
+    with torch.random.fork_rng():
+        torch.manual_seed(seed)
+        torch.set_num_threads(threads)
+        try:
+            yield
+        finally:
+            torch.set_num_threads(before)
+
+
+def fit(samples: Samples, options: Options) -> Network:
+    kind = pkgutil.resolve_name(NETWORKS[options.model])
+    authenticates = options.task == "authenticate"
+    with repeatable(options.seed, kind.threads):
+        network = kind(samples.x, 1 if authenticates else int(samples.targets.max()) + 1)
+        batches = Batches(_balanced(samples, options.seed) if authenticates else samples, options.seed)
+        network.learn(batches, options.epochs, f"Training {options.model}")
+    return network
+
+
+def _balanced(samples: Samples, seed: int) -> Samples:
+    x, y = smote(samples.targets, seed).fit_resample(samples.x.reshape(len(samples), -1), samples.y)
+    # SMOTE appends its windows. Repeating the last one's place marks them as overlapping nothing.
+    return replace(samples[np.arange(len(y)).clip(max=len(samples) - 1)], x=x.reshape(-1, *samples.x.shape[1:]), y=y)

@@ -1,0 +1,71 @@
+"""Evaluations as text for the terminal."""
+
+from statistics import fmean
+
+from edgegait.data.overview import aligned
+from edgegait.gait.evaluation import Authentication, Evaluation, Identification
+
+_WIDEST_MATRIX = 30
+
+
+def describe(evaluation: Evaluation) -> str:
+    data = "SYNTHETIC windows" if evaluation.synthetic else "windows"
+    lines = [f"{evaluation.model}, tested on {evaluation.test_windows:,} {data} of {evaluation.test_set}"]
+    if evaluation.settings:
+        lines.append(_row("Tuned to", ", ".join(f"{name}={value}" for name, value in evaluation.settings.items())))
+    if evaluation.identification:
+        lines += _identification(evaluation.identification)
+    if evaluation.authentication:
+        lines += _authentication(evaluation.authentication, str(evaluation.labels[-1]))
+    return "\n".join(lines)
+
+
+def describe_owners(evaluations: list[Evaluation]) -> str:
+    """The mean and the worst of several people's authenticators."""
+    owners = {str(each.labels[-1]): each.authentication for each in evaluations if each.authentication}
+    lines = [f"All {len(owners)} owners"]
+    for title, field in {"EER": "eer", "FAR": "far", "FRR": "frr", "FAR of strangers": "stranger_far"}.items():
+        if rates := {name: rate for name, result in owners.items() if (rate := getattr(result, field)) is not None}:
+            lines.append(_row(title, mean_and_worst(rates)))
+    return "\n".join(lines)
+
+
+def mean_and_worst(rates: dict[str, float]) -> str:
+    worst = max(rates, key=rates.__getitem__)
+    return f"mean {fmean(rates.values()):.2%}, worst {rates[worst]:.2%} ({worst})"
+
+
+def _identification(result: Identification) -> list[str]:
+    worst = min(result.user_f1, key=result.user_f1.__getitem__)
+    lines = [
+        _row("Weighted F1", f"{result.weighted_f1:.3f}, worst user {result.user_f1[worst]:.3f} ({worst})"),
+        _row("Accuracy", f"{result.accuracy:.3f}"),
+        _row("Per-user EER", mean_and_worst(result.user_eer)),
+    ]
+    if len(result.confusion) > _WIDEST_MATRIX:
+        return [*lines, _row("Confusion matrix", "too wide to print; see --plot or --json")]
+    names = list(result.user_f1)
+    rows = [
+        ["", *names],
+        *([name, *(str(n or ".") for n in row)] for name, row in zip(names, result.confusion, strict=True)),
+    ]
+    matrix = [f"  {line}" for line in aligned(rows, gap=1)]
+    return [*lines, _row("Confusion matrix", "a row for each true subject"), *matrix]
+
+
+def _authentication(result: Authentication, owner: str) -> list[str]:
+    strangers = "none: holding some out of training takes at least four subjects"
+    if result.stranger_far is not None:
+        strangers = f"FAR {result.stranger_far:.2%} for {', '.join(result.strangers)}, who were never in training"
+    return [
+        _row("Owner", owner),
+        _row("Threshold", f"{result.threshold:.4g}, chosen on validation data"),
+        _row("At the threshold", f"FAR {result.far:.2%}, FRR {result.frr:.2%}"),
+        _row("EER", f"{result.eer:.2%}"),
+        _row("FAR by impostor", mean_and_worst(result.impostor_far)),
+        _row("Strangers", strangers),
+    ]
+
+
+def _row(title: str, text: str) -> str:
+    return f"  {title:<18}{text}"

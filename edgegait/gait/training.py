@@ -1,0 +1,115 @@
+"""From a data set to a trained file, and its scores on data that took no part in it."""
+
+import os
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import Any, Protocol
+
+import numpy as np
+
+from edgegait.data import metrics
+from edgegait.data.dataset import Dataset
+from edgegait.data.folder import fingerprint
+from edgegait.data.source import split_as
+from edgegait.data.splits import Samples, Splits, require_everyone
+from edgegait.errors import InputError
+from edgegait.files import write_all
+from edgegait.gait.evaluation import Evaluation, evaluate
+from edgegait.gait.options import ESTIMATORS, NETWORKS, SPLITS, TASKS, Options
+from edgegait.spec import DataSource, Spec
+
+
+class Fitted(Protocol):
+    def scores(self, x: np.ndarray) -> np.ndarray: ...
+
+    def bundle(self, spec: Spec, samples: Samples) -> bytes: ...
+
+
+@dataclass(frozen=True)
+class Trained:
+    fitted: Fitted
+    spec: Spec  # Its data path is absolute until it is saved.
+    splits: Splits
+    evaluation: Evaluation
+
+    def save(self, path: Path) -> None:
+        assert self.spec.data
+        try:
+            data_path = Path(os.path.relpath(self.spec.data.path, path.parent.resolve())).as_posix()
+        except ValueError:  # On another Windows drive.
+            data_path = self.spec.data.path
+        spec = self.spec.model_copy(update={"data": self.spec.data.model_copy(update={"path": data_path})})
+        write_all({path: self.fitted.bundle(spec, self.splits.train)})
+
+
+def train(dataset: Dataset, options: Options) -> Trained:
+    check_options(options)
+    source = _source(dataset, options)
+    labels = tuple(dataset.subjects)
+    # Settings and thresholds are chosen across sessions, as the test is; the model is then fitted afresh on both.
+    by_session = split_as(source.model_copy(update={"validation": "session"}), dataset.windows, labels)
+    splits = split_as(source, dataset.windows, labels)
+    for used in [splits, by_session] if source.owner else [splits]:
+        require_everyone(used, [source.owner] if source.owner else dataset.subjects)
+    fit, settings = _fitter(by_session, options, dataset)
+    threshold = None
+    if source.owner:
+        scores = fit(by_session.train).scores(by_session.validation.x)
+        threshold = float(np.float32(metrics.eer_threshold(by_session.validation.targets, scores[:, -1])))
+    fitted = fit(splits.development if source.validation == "session" else splits.train)
+    spec = Spec(
+        model=options.model,
+        task=options.task,
+        labels=splits.labels,
+        threshold=threshold,
+        windowing=dataset.windowing,
+        data=source,
+    )
+    return Trained(fitted, spec, splits, evaluate(spec, splits, fitted.scores(splits.test.x), settings))
+
+
+def check_options(options: Options) -> None:
+    for name, choices in {"model": (*ESTIMATORS, *NETWORKS), "task": TASKS, "split": SPLITS}.items():
+        if getattr(options, name) not in choices:
+            raise InputError(f"there is no {name} {getattr(options, name)!r}; choose from {', '.join(choices)}")
+    if options.tune and options.model not in ESTIMATORS:
+        raise InputError(f"--tune is for {', '.join(ESTIMATORS)}; {options.model} has no grid")
+    if options.epochs and options.model in ESTIMATORS:
+        raise InputError(f"--epochs is for networks, not for {options.model}")
+    if options.subject is not None and options.task != "authenticate":
+        raise InputError("--subject names the owner of an authenticator; add --task authenticate")
+
+
+def _source(dataset: Dataset, options: Options) -> DataSource:
+    subjects = dataset.subjects
+    if len(subjects) < 2:
+        raise InputError(f"{dataset.path} has only one subject, {subjects[0]}; telling people apart takes at least two")
+    owner = next((name for name in subjects if name.casefold() == (options.subject or "").casefold()), None)
+    if options.task == "authenticate" and owner is None:
+        problem = f"there is no subject {options.subject}" if options.subject else "an authenticator needs an owner"
+        raise InputError(f"{problem}; pass --subject with one of {', '.join(subjects)}, or all")
+    return DataSource(
+        path=str(dataset.path.resolve()),
+        fingerprint=fingerprint(dataset.entries),
+        split=options.split,
+        seed=options.seed,
+        synthetic=dataset.synthetic,
+        reading=dataset.reading,
+        activity=dataset.activity,
+        owner=owner,
+        validation="session" if options.model in ESTIMATORS else "slice",
+    )
+
+
+def _fitter(splits: Splits, options: Options, dataset: Dataset) -> tuple[Callable[[Samples], Fitted], dict[str, Any]]:
+    """A function that fits the model to samples, and the settings that tuning chose. Only one library is loaded."""
+    if options.model in NETWORKS:
+        from edgegait.gait import network
+
+        return partial(network.fit, options=options), {}
+    from edgegait.gait import estimators
+
+    settings = estimators.tune(splits, options, dataset.windowing) if options.tune else {}
+    return partial(estimators.fit, options=options, windowing=dataset.windowing, settings=settings), settings
