@@ -1,18 +1,101 @@
-"""scikit-learn's files."""
+"""scikit-learn's files: .skops, which can be opened safely, and pickles, which cannot."""
 
 import copy
+import warnings
 import zipfile
+from pathlib import Path
 from typing import Any
 
+import joblib
+import sklearn
 import skops.io
+from packaging.version import Version
+from sklearn.exceptions import InconsistentVersionWarning
+from skops.io.exceptions import UntrustedTypesFoundException
 
+from edgegait.errors import InputError
+from edgegait.features.pipelines import steps
 from edgegait.spec import Spec
 
-SPEC_ATTRIBUTE = "edgegait_spec"
+_SPEC_ATTRIBUTE = "edgegait_spec"
+_LARGEST_BYTES = 1 << 31
+_OLDEST = (1, 4)  # Until then, a tree's leaves held counts where they now hold shares.
+
+# What ordinary models hold besides the types that skops trusts. The front end checks their arrays before any is used.
+_TRUSTED_NAMES = {
+    "edgegait.features": "GaitFeatures",
+    "imblearn.over_sampling._smote.base": "SMOTE",
+    "imblearn.pipeline": "Pipeline",
+    "sklearn.ensemble._hist_gradient_boosting.binning": "_BinMapper",
+    "sklearn.ensemble._hist_gradient_boosting.predictor": "TreePredictor",
+    "sklearn.feature_selection._mutual_info": "mutual_info_classif mutual_info_regression",
+    "sklearn.feature_selection._univariate_selection": "chi2 f_classif f_regression r_regression",
+    "sklearn.metrics._dist_metrics": "EuclideanDistance64 ManhattanDistance64",
+    "sklearn.metrics._scorer": "_PassthroughScorer",
+    "sklearn.model_selection._split": "KFold StratifiedKFold",
+    "sklearn.neighbors._ball_tree": "BallTree",
+    "sklearn.neighbors._kd_tree": "KDTree",
+    "sklearn.neural_network._stochastic_optimizers": "AdamOptimizer SGDOptimizer",
+    "sklearn.tree._tree": "Tree",
+}
+_TRUSTED = [f"{module}.{name}" for module, names in _TRUSTED_NAMES.items() for name in names.split()]
 
 
 def bundle(pipeline: Any, spec: Spec) -> bytes:
     """A .skops file that holds a pipeline and says how it was trained. `skops.io.load` gives the pipeline."""
     pipeline = copy.copy(pipeline)
-    setattr(pipeline, SPEC_ATTRIBUTE, spec.model_dump_json())
+    setattr(pipeline, _SPEC_ATTRIBUTE, spec.model_dump_json())
     return skops.io.dumps(pipeline, compression=zipfile.ZIP_DEFLATED, compresslevel=1)
+
+
+def stored_spec(estimator: Any) -> Spec:
+    return Spec.model_validate_json(getattr(estimator, _SPEC_ATTRIBUTE, "{}"))
+
+
+def read(path: Path, trust: bool) -> tuple[Any, str | None]:
+    """The file's object, and the version of scikit-learn that saved it, if that is not the installed one."""
+    is_skops = path.suffix.lower() == ".skops" or zipfile.is_zipfile(path)
+    if not is_skops and not trust:
+        raise InputError(f"{path} is a pickle, which can run any code: pass --trust, or save the model with skops")
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        try:
+            estimator = _read_skops(path, trust) if is_skops else joblib.load(path)
+        except InputError:
+            raise
+        except Exception as error:  # Rebuilding stored objects can raise anything.
+            raise unreadable(path, error, _other_version(caught)) from error
+    version = _other_version(caught)
+    if version and not _OLDEST <= Version(version).release[:2] <= Version(sklearn.__version__).release[:2]:
+        raise unreadable(path, "its models may mean something else here", version)
+    return estimator, version
+
+
+def unreadable(source: object, cause: object, version: str | None) -> InputError:
+    if version is None:
+        return InputError(f"{source} is not a whole scikit-learn model: {cause}")
+    return InputError(
+        f"{source} was saved by scikit-learn {version}, and cannot be read safely by {sklearn.__version__} ({cause}); "
+        "fit and save it again with the installed version"
+    )
+
+
+def _other_version(caught: list[warnings.WarningMessage]) -> str | None:
+    versions = (w.message.original_sklearn_version for w in caught if isinstance(w.message, InconsistentVersionWarning))
+    return next(versions, None)
+
+
+def _read_skops(path: Path, trust: bool) -> Any:
+    with zipfile.ZipFile(path) as members:
+        if sum(member.file_size for member in members.infolist()) > _LARGEST_BYTES:
+            raise InputError(f"{path} unpacks to more than {_LARGEST_BYTES >> 30} GiB")
+    try:
+        estimator = skops.io.load(path, trusted=skops.io.get_untrusted_types(file=path) if trust else _TRUSTED)
+    except UntrustedTypesFoundException:
+        unknown = ", ".join(sorted(set(skops.io.get_untrusted_types(file=path)) - set(_TRUSTED)))
+        raise InputError(f"{path} holds types that could run code ({unknown}); pass --trust to open it") from None
+    for _, step in steps(estimator):
+        # A neighbour index is walked by compiled code that checks no bounds, so a stored one is never used.
+        if getattr(step, "_tree", None) is not None:
+            step._tree = type(step._tree)(step._fit_X, step.leaf_size, metric=step.effective_metric_)
+    return estimator

@@ -1,0 +1,71 @@
+"""Ensembles of decision trees."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from edgegait.ir import Op, Shape, Tensor
+from edgegait.ops.common import require
+
+_BATCH_VALUES = 1 << 22
+
+
+class Trees(NamedTuple):
+    """The constant inputs of a Forest. A reference is the index of a split, or the complement (~) of a leaf's."""
+
+    features: np.ndarray  # Of each split.
+    thresholds: np.ndarray  # A feature above its threshold goes to the second child. The type is the input's.
+    missing: np.ndarray  # The child that NaN goes to.
+    children: np.ndarray  # Two references for each split, always to later splits.
+    roots: np.ndarray  # One reference for each tree.
+    leaves: np.ndarray  # One row of values for each distinct leaf.
+    bias: np.ndarray
+
+
+@dataclass(frozen=True)
+class Forest(Op):
+    """bias + scale * the sum of the leaves that a vector reaches. Inputs are (x, *Trees).
+
+    If leaves are narrower than the output, as in boosting for several classes, the trees take its parts in turn.
+    """
+
+    scale: float
+    learned_missing: bool = False  # It was trained on missing values, so where NaN goes matters.
+
+    def shape(self, x: Tensor, *constants: Tensor) -> Shape:
+        trees = Trees(*(tensor.values for tensor in constants))
+        splits, references = len(trees.features), np.append(trees.children, trees.roots)
+        require(len(x.shape) == 1 and trees.thresholds.dtype == x.dtype, "a forest reads a vector")
+        require(trees.thresholds.shape == trees.missing.shape == (splits,), "each split needs a threshold")
+        require(trees.children.shape == (splits, 2) and trees.roots.size, "each split needs two children")
+        require(((trees.features >= 0) & (trees.features < x.size)).all(), "a split reads a feature that is not there")
+        require(trees.leaves.ndim == 2 and ~references.min() < len(trees.leaves), "a leaf is missing")
+        in_order = ((trees.children < 0) | (trees.children > np.arange(splits)[:, None])).all()
+        reached_once = np.array_equal(np.sort(references[references >= 0]), np.arange(splits))
+        require(in_order and reached_once, "the splits do not form trees")
+        turns, spare = divmod(trees.bias.size, trees.leaves.shape[1])
+        require(turns and not spare and len(trees.roots) % turns == 0, "the leaves do not fill the output")
+        return trees.bias.shape
+
+    def forward(self, x: np.ndarray, *constants: np.ndarray) -> np.ndarray:
+        trees = Trees(*constants)
+        step = max(1, _BATCH_VALUES // (len(trees.roots) * trees.leaves.shape[1]))
+        sums = [
+            trees.leaves[_descend(trees, part)].reshape(len(part), -1, trees.bias.size).sum(1, dtype=np.float64)
+            for part in np.split(x, range(step, len(x), step))
+        ]
+        return np.concatenate(sums).astype(np.float32) * self.scale + trees.bias
+
+
+def _descend(trees: Trees, x: np.ndarray) -> np.ndarray:
+    """The leaf that each sample reaches in each tree."""
+    references = np.tile(trees.roots, len(x))
+    moving = np.flatnonzero(references >= 0)
+    while moving.size:
+        split = references[moving]
+        value = x[moving // len(trees.roots), trees.features[split]]
+        side = np.where(np.isnan(value), trees.missing[split], value > trees.thresholds[split])
+        references[moving] = reached = trees.children[split, side]
+        moving = moving[reached >= 0]
+    return ~references.reshape(len(x), -1)
