@@ -31,21 +31,21 @@ class Binary(Op):
 
 
 @dataclass(frozen=True)
-class Add(Binary):
-    HEADROOM_BITS: ClassVar[int] = 20  # Both inputs are shifted left by this much, then brought to one scale.
+class Aligned(Binary):
+    """In int8, both inputs are shifted left, brought to one scale, and only then combined."""
+
+    HEADROOM_BITS: ClassVar[int] = 20
+    DEGREE: ClassVar[int] = 1  # The result is in this power of the inputs' unit.
 
     @property
     def scaling(self) -> Scaling:
         return Scaling.FREE
 
-    def combine(self, a: Array, b: Array) -> Array:
-        return a + b
-
     def rescales(self, node: Node) -> tuple[Rescale, Rescale, Rescale]:
         """For each input, and for the result."""
         a, b = (tensor.q.scale for tensor in node.inputs)
         common = 2 * max(a, b)
-        result = common / (node.output.q.scale * (1 << self.HEADROOM_BITS))
+        result = (common / (1 << self.HEADROOM_BITS)) ** self.DEGREE / node.output.q.scale
         return Rescale.of(a / common), Rescale.of(b / common), Rescale.of(result)
 
     def integer(self, node: Node, a: np.ndarray, b: np.ndarray) -> np.ndarray:
@@ -53,6 +53,12 @@ class Add(Binary):
         a = rescale_a(centred(a, node.inputs[0]) << self.HEADROOM_BITS)
         b = rescale_b(centred(b, node.inputs[1]) << self.HEADROOM_BITS)
         return to_int8(rescale(self.combine(a, b)), node.output, self.bounds)
+
+
+@dataclass(frozen=True)
+class Add(Aligned):
+    def combine(self, a: Array, b: Array) -> Array:
+        return a + b
 
 
 @dataclass(frozen=True)

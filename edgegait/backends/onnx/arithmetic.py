@@ -9,7 +9,7 @@ from edgegait.backends.lowering import Refused
 from edgegait.backends.onnx.symbolic import Value, lowering
 from edgegait.ir import Node, Op, Scaling
 from edgegait.ops import activations as ops
-from edgegait.ops.arithmetic import Add, Binary, Divide, Maximum, Minimum, Multiply
+from edgegait.ops.arithmetic import Aligned, Binary, Divide, Maximum, Minimum, Multiply
 from edgegait.ops.common import batched
 from edgegait.ops.conversion import Dequantize, Encode, Quantize, Reinterpret
 from edgegait.ops.normalization import LayerNorm, LogSoftmax, Softmax, UnitLength
@@ -74,7 +74,7 @@ def _pointwise(op: ops.Pointwise, node: Node, x: Value) -> Value:
     raise Refused("ONNX has no such operator")
 
 
-@lowering(Add, Multiply, Divide, Maximum, Minimum)
+@lowering(Aligned, Multiply, Divide, Maximum, Minimum)
 def _binary(op: Binary, node: Node, *activations: Value) -> Value:
     if node.is_quantized:
         return integer_form(op, node, *activations)

@@ -15,9 +15,18 @@ from edgegait.ops.arithmetic import Add, Binary, Divide, Maximum, Minimum, Multi
 from edgegait.ops.common import UNBOUNDED, Bounds, integer_bounds
 from edgegait.ops.normalization import LayerNorm, LogSoftmax, Softmax, UnitLength
 from edgegait.ops.pooling import Reduce
+from edgegait.ops.variance import SquaredDifference
 from edgegait.runtimes.conventions import FUSED_BOUNDS
 
-_KINDS = {Add: "ADD", Subtract: "SUB", Multiply: "MUL", Divide: "DIV", Maximum: "MAXIMUM", Minimum: "MINIMUM"}
+_KINDS = {
+    Add: "ADD",
+    Subtract: "SUB",
+    Multiply: "MUL",
+    Divide: "DIV",
+    Maximum: "MAXIMUM",
+    Minimum: "MINIMUM",
+    SquaredDifference: "SQUARED_DIFFERENCE",
+}
 _OPTIONS = {"ADD": schema.AddOptionsT, "SUB": schema.SubOptionsT, "MUL": schema.MulOptionsT, "DIV": schema.DivOptionsT}
 _REDUCTIONS = {"mean": "MEAN", "sum": "SUM", "max": "REDUCE_MAX", "min": "REDUCE_MIN"}
 

@@ -11,6 +11,7 @@ from edgegait.backends.tflite.flat import Value, lowering
 from edgegait.ir import Node, Quant
 from edgegait.ops import activations as ops
 from edgegait.ops.conversion import Dequantize, Encode, Quantize, Reinterpret, Requantize
+from edgegait.ops.variance import InverseRoot
 
 _KERNELS: dict[ops.Pointwise, str] = {
     ops.Sigmoid(): "LOGISTIC",
@@ -21,6 +22,7 @@ _KERNELS: dict[ops.Pointwise, str] = {
     ops.Exp(): "EXP",
     ops.Log(): "LOG",
     ops.Sqrt(): "SQRT",
+    InverseRoot(): "RSQRT",
     Requantize(): "QUANTIZE",
 }
 

@@ -3,36 +3,49 @@
 from functools import partial
 from pathlib import Path
 
-import numpy as np
+from pydantic import ValidationError
 
-from edgegait.errors import InputError, Refusal, UnsupportedError
-from edgegait.frontends.tflite import arithmetic, layers, movement  # noqa: F401  They fill the table of rules.
+from edgegait.errors import CheckError, InputError, Refusal, UnsupportedError
+from edgegait.frontends.tflite import arithmetic, layers, movement, source  # noqa: F401  They fill the table of rules.
 from edgegait.frontends.tflite.file import File, parse
-from edgegait.frontends.tflite.reader import Reader, without_batch
+from edgegait.frontends.tflite.reader import Reader
+from edgegait.frontends.tflite.rewrites import settled, with_dilations
 from edgegait.ir import verify
 from edgegait.model import Model
-from edgegait.runtimes import tflite as runtimes
+from edgegait.runtimes.conventions import METADATA_NAME, Metadata
+from edgegait.spec import Spec
 
 
 def load(path: Path) -> Model:
     try:
-        file = parse(path.read_bytes())
-        _require_one_of_each(file)
-        reader = Reader(file)
+        file = read(path.read_bytes())
+        metadata = _metadata(file)
+        reader = Reader(file, metadata.encoding)
         graph = verify(reader.read())
-    except InputError as error:
+    except (InputError, CheckError) as error:  # A graph that is malformed here comes from a malformed file.
         raise InputError(f"{path}: {error}") from error
-    return Model(graph, partial(_run, file, graph.is_quantized), "TFLite", path=path, notes=tuple(reader.notes))
+    run = partial(source.run, reader, metadata.encoding)
+    return Model(graph, run, "TFLite", metadata.spec, path, notes=tuple(reader.notes))
 
 
-def _require_one_of_each(file: File) -> None:
+def read(content: bytes) -> File:
+    file = parse(content)
     if len(file.inputs) != 1 or len(file.outputs) != 1:
         reason = f"it has {len(file.inputs)} inputs and {len(file.outputs)} outputs"
         raise UnsupportedError(Refusal("model", "TFLite", reason, "convert it with one of each"))
+    (given,) = file.inputs
+    if given.dtype != "float32" and not (given.dtype in ("int8", "uint8") and given.quant):
+        raise UnsupportedError(Refusal(given.name, "input", f"it is {given.dtype}", "convert it to float32 or int8"))
+    if not given.size or not given.shape:
+        raise InputError(f"its input has the impossible shape {list(given.shape)}")
+    return with_dilations(settled(file))
 
 
-def _run(file: File, is_quantized: bool, x: np.ndarray) -> np.ndarray:
-    (source,), (result,) = file.inputs, file.outputs
-    x = source.quant.quantize(x, source.dtype) if source.quant else np.asarray(x, np.float32)
-    (scores,) = (runtimes.micro if is_quantized and runtimes.has_micro() else runtimes.litert)(file.content, x)
-    return result.dequantize(scores).reshape(len(x), *without_batch(result.shape))
+def _metadata(file: File) -> Metadata:
+    """A file that edgegait wrote carries its labels, and how its input is scaled."""
+    if METADATA_NAME not in file.metadata:
+        return Metadata(spec=Spec())
+    try:
+        return Metadata.model_validate_json(file.metadata[METADATA_NAME])
+    except ValidationError as error:
+        raise InputError("its edgegait metadata is corrupt, or from a later release") from error

@@ -1,16 +1,21 @@
 """Rules for conversions, activations, arithmetic and reductions."""
 
+import math
+from typing import Any
+
+import numpy as np
+
 from edgegait.frontends.tflite.layers import fused_bounds
 from edgegait.frontends.tflite.reader import Layer, Refused, int8_quant, rule
-from edgegait.ir import Op, Scaling, Tensor, constant
+from edgegait.ir import Op, Quant, Scaling, Tensor, constant
 from edgegait.ops import activations, arithmetic
 from edgegait.ops.conversion import Dequantize, Quantize, Requantize
 from edgegait.ops.normalization import LogSoftmax, Softmax, UnitLength
 from edgegait.ops.pooling import Reduce
+from edgegait.ops.variance import InverseRoot, SquaredDifference
 
 _POINTWISE: dict[str, Op] = {
     "RELU": activations.Clamp(),
-    "RELU6": activations.Clamp((0.0, 6.0)),
     "RELU_N1_TO_1": activations.Clamp((-1.0, 1.0)),
     "RELU_0_TO_1": activations.Clamp((0.0, 1.0)),
     "ELU": activations.Elu(),
@@ -28,7 +33,7 @@ _BINARY: dict[str, type[arithmetic.Binary]] = {
     "MUL": arithmetic.Multiply,
     "DIV": arithmetic.Divide,
 }
-_REDUCTIONS = {"MEAN": "mean", "SUM": "sum", "REDUCE_MAX": "max", "REDUCE_MIN": "min"}
+_REDUCTIONS: dict[str, Any] = {"MEAN": "mean", "SUM": "sum", "REDUCE_MAX": "max", "REDUCE_MIN": "min"}
 
 
 def _any_shape(layer: Layer) -> Tensor:
@@ -51,10 +56,20 @@ def _shortest(operand: Tensor) -> Tensor:
     return constant(operand.name, values, operand.quant)
 
 
+def _real(layer: Layer, x: Tensor) -> Tensor:
+    if x.quant and x.is_constant:
+        return constant(x.name, x.quant.dequantize(x.values))
+    return layer.reader.builder.add(Dequantize(), x, name=layer.name) if x.quant else x
+
+
 def _apply(layer: Layer, op: Op, *inputs: Tensor) -> Tensor:
-    if op.scaling is Scaling.FLOAT and layer.output.quant:
-        raise Refused("it has no int8 form that equals TFLite Micro's")
-    return layer.add(op, *inputs)
+    """An operator with no int8 form runs in float."""
+    if op.scaling is not Scaling.FLOAT or not layer.output.quant:
+        return layer.add(op, *inputs)
+    if not isinstance(op, arithmetic.Maximum | arithmetic.Minimum):
+        layer.note(f"{layer.name} ({layer.operator.kind}) runs in float, so it may differ from TFLite by one step.")
+    result = layer.add(op, *(_real(layer, x) for x in inputs))
+    return layer.add(Quantize(), result, quant=layer.output.quant)
 
 
 @rule("QUANTIZE")
@@ -73,6 +88,44 @@ def _pointwise(layer: Layer) -> Tensor:
     return _apply(layer, _POINTWISE[layer.operator.kind], _any_shape(layer))
 
 
+@rule("RELU6")
+def _relu6(layer: Layer) -> Tensor:
+    if layer.slot().quant != layer.output.quant:
+        layer.reader.suits_micro = False
+        layer.note(f"{layer.name} (RELU6) is rescaled, as in LiteRT. TFLite Micro would not, and so gets it wrong.")
+    return layer.add(activations.Clamp((0.0, 6.0)), _any_shape(layer))
+
+
+@rule("NEG")
+def _negative(layer: Layer) -> Tensor:
+    x = _any_shape(layer)
+    minus_one = constant("minus_one", np.int8(-1), Quant.of(1)) if x.quant else constant("minus_one", -1.0)
+    return layer.add(arithmetic.Multiply(), x, minus_one)
+
+
+@rule("SQUARE")
+def _square(layer: Layer) -> Tensor:
+    x = _any_shape(layer)
+    return layer.add(arithmetic.Multiply(), x, x)
+
+
+@rule("RSQRT")
+def _inverse_root(layer: Layer) -> Tensor:
+    x = _any_shape(layer)
+    if x.quant:
+        return layer.add(InverseRoot(), x)
+    return layer.add(arithmetic.Divide(), constant("one", 1.0), layer.add(activations.Sqrt(), x))
+
+
+@rule("PRELU")
+def _sloped(layer: Layer) -> Tensor:
+    """One of the two terms is always zero, so their int8 sum is exact."""
+    x, slope = _operands(layer)
+    above = layer.add(activations.Clamp(), x, quant=x.quant)
+    below = layer.add(arithmetic.Multiply(), layer.add(activations.Clamp((-math.inf, 0.0)), x, quant=x.quant), slope)
+    return layer.add(arithmetic.Add(), layer.add(Requantize(), above) if x.quant else above, below)
+
+
 @rule("LEAKY_RELU")
 def _leaky_relu(layer: Layer) -> Tensor:
     return layer.add(activations.LeakyRelu(float(layer.options.alpha)), _any_shape(layer))
@@ -86,6 +139,26 @@ def _gelu(layer: Layer) -> Tensor:
 @rule(*_BINARY)
 def _binary(layer: Layer) -> Tensor:
     return _apply(layer, _BINARY[layer.operator.kind](fused_bounds(layer)), *_operands(layer))
+
+
+@rule("MAXIMUM", "MINIMUM")
+def _extreme(layer: Layer) -> Tensor:
+    is_maximum = layer.operator.kind == "MAXIMUM"
+    x, other = sorted(_operands(layer), key=lambda operand: operand.is_constant)
+    if len({x.quant, other.quant, layer.output.quant}) > 1:
+        raise Refused("TFLite Micro compares the integers, but their scales differ")
+    if other.is_constant and other.size == 1:
+        bound = _real(layer, other).values.item()
+        return layer.add(activations.Clamp((bound, math.inf) if is_maximum else (-math.inf, bound)), x)
+    return _apply(layer, arithmetic.Maximum() if is_maximum else arithmetic.Minimum(), x, other)
+
+
+@rule("SQUARED_DIFFERENCE")
+def _squared_difference(layer: Layer) -> Tensor:
+    if layer.output.quant:
+        return layer.add(SquaredDifference(), *_operands(layer))
+    difference = layer.add(arithmetic.Subtract(), *_operands(layer))
+    return layer.add(arithmetic.Multiply(), difference, difference)
 
 
 @rule("SOFTMAX")
@@ -113,4 +186,4 @@ def _reduction(layer: Layer) -> Tensor:
         shape, axes = (1, *shape), (0,)
     if len(axes) == len(shape):
         shape += (1,)
-    return layer.add(Reduce(_REDUCTIONS[layer.operator.kind], axes), layer.operand(0, shape))  # type: ignore[arg-type]
+    return layer.add(Reduce(_REDUCTIONS[layer.operator.kind], axes), layer.operand(0, shape))

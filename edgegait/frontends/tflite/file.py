@@ -8,7 +8,9 @@ import numpy as np
 from ai_edge_litert import schema_py_generated as schema
 
 from edgegait.errors import InputError
+from edgegait.frontends import limits
 from edgegait.ir import Quant, Shape
+from edgegait.ops.common import Pads
 from edgegait.runtimes.conventions import DTYPES, OPERATORS
 
 _STORED_PLAINLY = {"float16", "float32", "int8", "uint8", "int16", "int32", "int64"}
@@ -25,7 +27,7 @@ class Slot:
     quant: Quant | None
     quantized_axis: int
     data: np.ndarray | None
-    is_stored: bool  # A constant, even if packed in a way that leaves `data` empty.
+    is_constant: bool  # Even if packed in a way that leaves `data` empty.
     is_variable: bool
 
     @property
@@ -46,6 +48,7 @@ class Operator:
     inputs: tuple[Slot | None, ...]
     outputs: tuple[Slot, ...]
     options: Any
+    pads: Pads | None = None  # Of a convolution, in place of the padding in its options.
 
 
 @dataclass(frozen=True)
@@ -56,6 +59,7 @@ class File:
     inputs: tuple[Slot, ...]
     outputs: tuple[Slot, ...]
     metadata: dict[str, bytes]
+    is_rewritten: bool = False  # Its operators and shapes are no longer those in `content`.
 
 
 def parse(content: bytes) -> File:
@@ -70,8 +74,12 @@ def parse(content: bytes) -> File:
 
 
 def _parse(content: bytes) -> File:
+    limits.check_node_count(schema.Model.GetRootAs(content).Subgraphs(0).OperatorsLength())
     model = schema.ModelT.InitFromPackedBuf(content)
     graph = model.subgraphs[0]
+    for source in (graph.tensors[index] for index in graph.inputs):
+        if -1 in _integers(source.shapeSignature)[1:]:
+            raise InputError(f"its input has the open shape {source.shapeSignature}; convert it with a fixed one")
     buffers = [_buffer(content, buffer) for buffer in model.buffers]
     slots = {index: _slot(index, tensor, buffers[tensor.buffer]) for index, tensor in enumerate(graph.tensors)}
     kinds = dict(enumerate(map(_kind, model.operatorCodes or ())))
@@ -110,8 +118,7 @@ def _kind(code: Any) -> str:
 
 def _slot(index: int, tensor: Any, stored: bytes) -> Slot:
     name, shape, dtype = _text(tensor.name) or f"tensor_{index}", _integers(tensor.shape), DTYPES[tensor.type]
-    if min(shape, default=0) < 0:
-        raise InputError(f"tensor {name} has the impossible shape {shape}")
+    limits.check_shape(f"tensor {name}", shape)
     slot = Slot(index, name, shape, dtype, None, 0, None, bool(stored), bool(tensor.isVariable))
     if stored and dtype in _STORED_PLAINLY and tensor.sparsity is None:
         if len(stored) < slot.size * np.dtype(dtype).itemsize:
@@ -126,7 +133,7 @@ def _slot(index: int, tensor: Any, stored: bytes) -> Slot:
 def _with_quantization(slot: Slot, scales: np.ndarray, zero_points: set[int], parameters: Any) -> Slot:
     # Old converters give a bias the axis of its weights.
     axis = parameters.quantizedDimension if len(slot.shape) > 1 else 0
-    if not np.all(np.isfinite(scales) & (scales >= 0 if slot.is_stored else scales > 0)):
+    if not np.all(np.isfinite(scales) & (scales >= 0 if slot.is_constant else scales > 0)):
         raise InputError(f"tensor {slot.name} has a scale that is not a positive number")
     if len(scales) > 1 and (len(scales) != slot.shape[axis] or len(zero_points) > 1):
         raise InputError(f"the scales and zero points of tensor {slot.name} do not fit its shape")

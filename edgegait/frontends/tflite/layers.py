@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 from ai_edge_litert import schema_py_generated as schema
 
-from edgegait.frontends.tflite.reader import Layer, Refused, rule
+from edgegait.frontends.tflite.reader import STATEFUL, Layer, Refused, rule
 from edgegait.ir import Quant, Shape, Tensor, constant
 from edgegait.ops.activations import Clamp
 from edgegait.ops.common import UNBOUNDED, Bounds, Window, require
@@ -31,6 +31,7 @@ def _weights(layer: Layer, position: int, output_axis: int = 0) -> Tensor:
     if layer.slot().quant is None:
         if slot.quant:
             layer.note(HYBRID_NOTE)
+            layer.reader.expanded.append(slot)
         return constant(slot.name, slot.dequantize(values).swapaxes(0, output_axis))
     if slot.dtype != "int8" or slot.quant is None or slot.quant.zero_point:
         raise Refused("its weights are not symmetric int8")
@@ -53,11 +54,11 @@ def _slide(layer: Layer, size: Shape, dilations: Shape) -> tuple[Tensor, Window]
     if batch != 1:
         raise Refused(f"it works on a batch of {batch}", "convert the model with a batch size of 1")
     strides = (layer.options.strideH, layer.options.strideW)
-    window = Window(size, strides, dilations, ((0, 0), (0, 0)))
+    window = Window(size, strides, dilations, layer.operator.pads or ((0, 0), (0, 0)))
     if layer.options.padding == schema.Padding.SAME:
         window = replace(window, pads=same_pads(window, tuple(extent)))
     for flat, kept in ((0, 1), (1, 0)):
-        if extent[flat] == size[flat] == 1:
+        if extent[flat] == size[flat] == 1 and not any(window.pads[flat]):
             window = Window((size[kept],), (strides[kept],), (dilations[kept],), (window.pads[kept],))
             return layer.operand(0, (extent[kept], channels)), window
     return layer.operand(0, (*extent, channels)), window
@@ -85,7 +86,7 @@ def _dense(layer: Layer) -> Tensor:
 @rule("BATCH_MATMUL")
 def _product_with_weights(layer: Layer) -> Tensor:
     right = layer.slot(1)
-    if not layer.reader.is_constant(right) or math.prod(right.shape[:-2]) > 1 or layer.options.adjX:
+    if not right.is_constant or math.prod(right.shape[:-2]) > 1 or layer.options.adjX:
         raise Refused("only a product with one constant matrix on the right is read from TFLite")
     weights = _weights(layer, 1, output_axis=len(right.shape) - (2 if layer.options.adjY else 1))
     weights = constant(weights.name, weights.values.reshape(weights.shape[0], -1), weights.quant)
@@ -116,7 +117,7 @@ def _lstm(layer: Layer) -> Tensor:
     if batch != 1:
         raise Refused(f"it works on a batch of {batch}", "convert the model with a batch size of 1")
     if steps == 1 or not state.is_variable:
-        raise Refused("it needs its state kept between calls", "convert the model to take a whole window in each call")
+        raise Refused(*STATEFUL)
     gates = [_weights(layer, position) for position in range(1, 9)]
     if any(gate.quant and len(gate.quant.scales) > 1 for gate in gates):
         raise Refused("TFLite Micro miscomputes an LSTM whose weights have a scale for each row")
@@ -125,10 +126,6 @@ def _lstm(layer: Layer) -> Tensor:
     if cell.quant:
         op = replace(op, cell_exponent=round(math.log2(cell.quant.scale)))
     layer.note("Each call starts from a zero LSTM state; TFLite does that only if its interpreter is reset first.")
-    if state.quant != layer.output.quant:
-        layer.note(
-            f"The state and the output of {layer.name} are quantized differently. TFLite Micro copies one to the other "
-            "without rescaling, and so does this code; for better accuracy, compile the float model."
-        )
     x = layer.operand(0, (steps, channels))
+    # TFLite Micro copies the state to the output, whatever quantization the file declares for that.
     return layer.add(op, x, _stacked(gates[:4]), _stacked(gates[4:]), bias, quant=state.quant)

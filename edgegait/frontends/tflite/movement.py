@@ -8,6 +8,7 @@ from ai_edge_litert import schema_py_generated as schema
 
 from edgegait.frontends.tflite.layers import fused_bounds
 from edgegait.frontends.tflite.reader import Layer, Refused, rule
+from edgegait.frontends.tflite.rewrites import RESHAPES
 from edgegait.ir import Shape, Tensor
 from edgegait.ops.common import UNBOUNDED, require
 from edgegait.ops.movement import Concat, Pad, Select, Slice, Transpose
@@ -48,7 +49,7 @@ def _take_from_input(layer: Layer, kept: dict[int, Any], position: int = 0) -> T
     return _take(layer, layer.reader.values[slot], slot.shape, kept)
 
 
-@rule("RESHAPE", "SQUEEZE", "EXPAND_DIMS")
+@rule(*RESHAPES)
 def _reshape(layer: Layer) -> Tensor:
     return layer.reader.values[layer.slot()]
 

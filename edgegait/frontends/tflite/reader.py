@@ -7,19 +7,28 @@ that it needs, so the reshapes that converters put around 1-D layers never becom
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import cached_property
 from typing import Any
 
 import numpy as np
 
-from edgegait.errors import CheckError, InputError, Refusal, UnsupportedError
+from edgegait.errors import InputError, Refusal, UnsupportedError
 from edgegait.frontends.tflite.file import File, Operator, Slot
 from edgegait.ir import Builder, Graph, Op, Quant, Scaling, Shape, ShapeError, Tensor, constant
-from edgegait.ops.conversion import Dequantize, Quantize, Reinterpret
+from edgegait.ops.conversion import Dequantize, Encode, Quantize, Reinterpret
 from edgegait.ops.movement import Reshape
-from edgegait.runtimes import tflite as runtimes
+from edgegait.runtimes.conventions import Encoding
 
 FROM_SOURCE = "compile the Keras, PyTorch or ONNX model that this file was made from"
+
+
+_UNSCALED_NOTE = (
+    "The file declares a scale for {} that TFLite Micro does not rescale to, so its values are distorted. This code "
+    "gives the same bytes; for better accuracy, compile the float model."
+)
+STATEFUL = "it needs its state kept between calls", "convert the model to take a whole window in each call"
+_KNOWN_REFUSALS = {"WHILE": ("it is a loop, which is how Keras 3 converts a recurrent layer",)} | dict.fromkeys(
+    ("VAR_HANDLE", "READ_VARIABLE", "ASSIGN_VARIABLE", "CALL_ONCE", "SVDF"), STATEFUL
+)
 
 
 class Refused(Exception):
@@ -30,6 +39,14 @@ def without_batch(shape: Shape) -> Shape:
     return shape[1:] if len(shape) > 1 and shape[0] == 1 else shape
 
 
+def stored(slot: Slot) -> np.ndarray:
+    if slot.data is not None:
+        return slot.data
+    if slot.is_constant:
+        raise Refused(f"{slot.name} is stored as {slot.dtype} or sparsely")
+    raise Refused(f"{slot.name} must be a constant, but is not")
+
+
 def int8_quant(slot: Slot) -> Quant | None:
     """uint8 values, less 128, are int8 values at the same scale."""
     if slot.quant and slot.dtype == "uint8":
@@ -38,15 +55,27 @@ def int8_quant(slot: Slot) -> Quant | None:
 
 
 class Reader:
-    def __init__(self, file: File) -> None:
+    def __init__(self, file: File, encoding: Encoding | None = None) -> None:
         (source,) = file.inputs
         self.file = file
         self.builder = Builder(without_batch(source.shape), source.name)
         self.values: dict[Slot, Tensor] = {source: self.builder.input}
         self.notes: dict[str, None] = {}
-        self.folded: list[Slot] = []  # Computed from constants and shapes alone.
+        self.suits_micro = not file.is_rewritten  # Whether TFLite Micro computes what the file means.
+        self.expanded: list[Slot] = []  # The int8 weights of float layers.
         if quant := int8_quant(source):
-            self.values[source] = self.builder.add(Quantize(), self.builder.input, quant=quant)
+            self.values[source] = self._quantized_input(quant, encoding)
+
+    def _quantized_input(self, quant: Quant, encoding: Encoding | None) -> Tensor:
+        x = self.builder.input
+        if encoding is None:
+            return self.builder.add(Quantize(), x, quant=quant)
+        if not len(encoding.gain) == len(encoding.offset) == x.shape[-1]:
+            raise InputError("its edgegait metadata does not fit its input")
+        # At a scale of 1 the published coefficients are kept to the bit.
+        gain, offset = constant("gain", encoding.gain), constant("offset", encoding.offset)
+        steps = self.builder.add(Encode(), x, gain, offset, quant=Quant.of(1))
+        return self.builder.add(Reinterpret(), steps, quant=quant)
 
     def read(self) -> Graph:
         refusals = []
@@ -56,12 +85,14 @@ class Reader:
                 self._read(layer)
             except Refused as refusal:
                 refusals.append(Refusal(layer.name, operator.kind, *(*refusal.args, FROM_SOURCE)[:2]))
-                for slot in operator.outputs:  # Stand-ins, so that later layers are judged too.
-                    self.values[slot] = Tensor(slot.name, slot.shape, slot.dtype, int8_quant(slot))
-            except ShapeError as error:
-                raise InputError(f"{layer.name} ({operator.kind}): {error}") from error
             except (ArithmeticError, AssertionError, AttributeError, LookupError, TypeError, ValueError) as error:
-                raise InputError(f"{layer.name} ({operator.kind}) has impossible operands or options") from error
+                if refusals:  # After a refused operator, the file's shapes may be unsettled.
+                    continue
+                problem = error if isinstance(error, ShapeError) else "its operands or options are impossible"
+                raise InputError(f"{layer.name} ({operator.kind}): {problem}") from error
+            finally:  # Stand-ins for what was refused, so that later layers are judged too.
+                for slot in operator.outputs:
+                    self.values.setdefault(slot, Tensor(slot.name, slot.shape, slot.dtype, int8_quant(slot)))
         if refusals:
             raise UnsupportedError(*refusals)
         (result,) = self.file.outputs
@@ -73,11 +104,8 @@ class Reader:
     def _read(self, layer: "Layer") -> None:
         operator = layer.operator
         given = [slot for slot in operator.inputs if slot]
-        if operator.kind == "SHAPE" or (given and all(map(self.is_constant, given))):
-            self.folded += operator.outputs
-            return
         if operator.kind not in RULES:
-            raise Refused("edgegait has no such operator")
+            raise Refused(*_KNOWN_REFUSALS.get(operator.kind, ["edgegait has no such operator"]))
         for slot in (*(slot for slot in given if slot in self.values), *operator.outputs):
             if slot.dtype == "uint8" and operator.kind not in ("QUANTIZE", "DEQUANTIZE"):
                 raise Refused("TFLite Micro has no uint8 kernels", "convert the model again, to int8")
@@ -89,52 +117,16 @@ class Reader:
                 raise ShapeError(f"it computes {value.dtype} {value.shape}, not the file's {slot.dtype} {slot.shape}")
             self.values[slot] = value
 
-    def is_constant(self, slot: Slot) -> bool:
-        return slot not in self.values and (slot.is_stored or slot in self.folded)
-
-    def data(self, slot: Slot) -> np.ndarray:
-        if slot.data is not None:
-            return slot.data
-        if slot in self.folded:
-            return self._folded_values[slot]
-        if slot.is_stored:
-            raise Refused(f"{slot.name} is stored as {slot.dtype} or sparsely")
-        raise Refused(f"{slot.name} must be a constant, but is computed from the input")
-
-    @cached_property
-    def _folded_values(self) -> dict[Slot, np.ndarray]:
-        """LiteRT works these out, and only if one is read: most only feed a reshape, whose result is already known."""
-        (source,) = self.file.inputs
-        slots = [
-            slot
-            for operator in self.file.operators
-            for slot in operator.inputs
-            if slot and not slot.is_stored and slot not in self._varying
-        ]
-        try:
-            x = np.zeros((1, source.size), source.dtype)
-            values = runtimes.litert(self.file.content, x, tuple(slot.index for slot in slots))
-        except CheckError as error:
-            raise Refused(f"its constants cannot be computed: {error}") from error
-        return {slot: value[0] for slot, value in zip(slots, values, strict=True)}
-
-    @cached_property
-    def _varying(self) -> set[Slot | None]:
-        varying: set[Slot | None] = set(self.file.inputs)
-        for operator in self.file.operators:
-            if operator.kind != "SHAPE" and varying.intersection(operator.inputs):
-                varying.update(operator.outputs)
-        return varying
-
     def reshape(self, value: Tensor, shape: Shape, name: str = "") -> Tensor:
         return value if value.shape == shape else self.builder.add(Reshape(shape), value, name=name)
 
     def view(self, slot: Slot, shape: Shape, name: str = "") -> Tensor:
         """A slot's value in this shape, and with the quantization that the file declares for it."""
         if slot not in self.values:
-            return constant(slot.name, self.data(slot).reshape(shape), slot.quant)
+            return constant(slot.name, stored(slot).reshape(shape), slot.quant)
         value = self.reshape(self.values[slot], shape, name)
         if value.quant != int8_quant(slot):
+            self.notes[_UNSCALED_NOTE.format(slot.name)] = None
             return self.builder.add(Reinterpret(), value, name=name, quant=int8_quant(slot))
         return value
 
@@ -169,7 +161,7 @@ class Layer:
         return slot
 
     def data(self, position: int) -> np.ndarray:
-        return self.reader.data(self.slot(position))
+        return stored(self.slot(position))
 
     def integers(self, position: int) -> list[int]:
         return self.data(position).ravel().tolist()

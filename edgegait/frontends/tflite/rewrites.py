@@ -1,0 +1,93 @@
+"""What must be undone in a file that was converted with an open batch size, or with packed constants."""
+
+import copy
+from dataclasses import replace
+
+import numpy as np
+
+from edgegait.errors import CheckError
+from edgegait.frontends import limits
+from edgegait.frontends.tflite.file import File, Operator, Slot
+from edgegait.runtimes import tflite as runtimes
+
+RESHAPES = ("RESHAPE", "SQUEEZE", "EXPAND_DIMS")
+
+
+def settled(file: File) -> File:
+    """Without the operators that read only constants and shapes, and with the true shape of every tensor.
+
+    Such a file leaves shapes to run time, so LiteRT runs it once. If it cannot, the operators are refused later.
+    """
+    fixed, varying = {slot for slot in file.slots if slot.is_constant}, []
+    for operator in file.operators:
+        if operator.kind == "SHAPE" or (operator.inputs and fixed.issuperset(filter(None, operator.inputs))):
+            fixed.update(operator.outputs)
+        else:
+            varying.append(operator)
+    is_stale = any(op.kind in RESHAPES and _sizes(op.inputs[:1]) != _sizes(op.outputs) for op in varying)
+    if len(varying) == len(file.operators) and not is_stale:
+        return file
+    (source,), computed = file.inputs, [slot for operator in file.operators for slot in operator.outputs]
+    try:
+        values = runtimes.litert(file.content, np.zeros((1, source.size), source.dtype), _indices(computed))
+    except CheckError:
+        return file
+    true = {slot: slot for slot in file.slots}
+    for slot, (value,) in zip(computed, values, strict=True):
+        limits.check_shape(f"tensor {slot.name}", value.shape)
+        data = np.asarray(value) if slot in fixed else None
+        true[slot] = replace(slot, shape=value.shape, data=data, is_constant=slot in fixed)
+    operators = tuple(
+        replace(
+            op,
+            inputs=tuple(slot and true[slot] for slot in op.inputs),
+            outputs=tuple(map(true.__getitem__, op.outputs)),
+        )
+        for op in varying
+    )
+    return replace(
+        file, slots=tuple(true.values()), operators=operators, outputs=(true[file.outputs[0]],), is_rewritten=True
+    )
+
+
+def _sizes(slots: tuple[Slot | None, ...]) -> list[int]:
+    return [slot.size for slot in slots if slot]
+
+
+def _indices(slots: list[Slot]) -> tuple[int, ...]:
+    return tuple(slot.index for slot in slots)
+
+
+def with_dilations(file: File) -> File:
+    """TensorFlow writes a dilated convolution as a plain one between SPACE_TO_BATCH_ND and BATCH_TO_SPACE_ND."""
+    readers: dict[Slot | None, list[Operator]] = {}
+    for operator in file.operators:
+        for slot in operator.inputs:
+            readers.setdefault(slot, []).append(operator)
+    replacements: dict[Operator, list[Operator]] = {}
+    for first in (operator for operator in file.operators if operator.kind == "SPACE_TO_BATCH_ND"):
+        chain = [first]
+        while len(chain) < 6 and chain[-1].kind != "BATCH_TO_SPACE_ND":
+            if len(following := readers.get(chain[-1].outputs[0], [])) != 1:
+                break
+            chain += following
+        if dilated := _dilated([operator for operator in chain if operator.kind not in RESHAPES]):
+            replacements |= {operator: [] for operator in chain} | {chain[-1]: dilated}
+    operators = tuple(new for old in file.operators for new in replacements.get(old, [old]))
+    return replace(file, operators=operators, is_rewritten=True) if replacements else file
+
+
+def _dilated(chain: list[Operator]) -> list[Operator]:
+    match chain:
+        case [
+            Operator(_, (Slot() as x, Slot(data=np.ndarray() as block), Slot(data=np.ndarray() as pads))),
+            Operator("CONV_2D" | "DEPTHWISE_CONV_2D", (_, *constants)) as plain,
+            Operator("BATCH_TO_SPACE_ND", (_, _, Slot(data=np.ndarray() as crops)), outputs),
+        ] if np.all(pads >= crops) and len(x.shape) == len(block) + 2 <= 4:
+            options, missing = copy.copy(plain.options), 2 - len(block)
+            options.dilationHFactor, options.dilationWFactor = [1] * missing + block.tolist()
+            image = replace(x, shape=(1,) * missing + x.shape)
+            kept_pads = tuple((before, after) for before, after in [(0, 0)] * missing + (pads - crops).tolist())
+            reshape = Operator("RESHAPE", (x,), (image,), None)
+            return [reshape, Operator(plain.kind, (image, *constants), outputs, options, kept_pads)]
+    return []

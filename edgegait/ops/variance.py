@@ -1,0 +1,46 @@
+"""The int8 operators from which TensorFlow's converter builds layer normalisation. Only imported files have them."""
+
+import math
+from dataclasses import dataclass
+from typing import ClassVar
+
+import numpy as np
+
+from edgegait.ir import Array, Node
+from edgegait.ir.fixedpoint import Rescale, high_multiply, rounding_shift, saturate
+from edgegait.ops.activations import Activation, every_step
+from edgegait.ops.arithmetic import Aligned
+from edgegait.ops.common import to_int8
+
+
+@dataclass(frozen=True)
+class SquaredDifference(Aligned):
+    HEADROOM_BITS: ClassVar[int] = 7
+    DEGREE: ClassVar[int] = 2
+
+    def combine(self, a: Array, b: Array) -> Array:
+        difference = a - b
+        return difference * difference
+
+
+def _inverse_root(x: np.ndarray) -> np.ndarray:
+    """2**20 / sqrt(x) for x from 2 to 255, by five Newton steps in Q28."""
+    bit_pairs = (31 - np.frexp(x)[1].astype(np.int64)) // 2 - 1
+    half_x, root = x << 2 * bit_pairs - 2, np.full_like(x, 1 << 28)
+    for _ in range(5):
+        cube = saturate(high_multiply(high_multiply(root, root), root) << 6, 32)
+        root = saturate(high_multiply(3 << 27, root) - high_multiply(half_x, cube) << 3, 32)
+    return rounding_shift(high_multiply(root, round(math.sqrt(0.5) * (1 << 31))), 22 - bit_pairs)
+
+
+@dataclass(frozen=True)
+class InverseRoot(Activation):
+    """Zero gives the highest value. So does a negative input, at which TFLite Micro stops with an error."""
+
+    def forward(self, x: Array) -> Array:
+        return x**-0.5
+
+    def table(self, node: Node) -> np.ndarray:
+        steps, rescale = every_step(node), Rescale.of(1 / (math.sqrt(node.inputs[0].q.scale) * node.output.q.scale))
+        roots = np.where(steps == 1, 1 << 20, _inverse_root(np.maximum(steps, 2)))
+        return np.where(steps > 0, to_int8(Rescale(rescale.multiplier, rescale.shift - 20)(roots), node.output), 127)
