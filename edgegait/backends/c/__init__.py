@@ -1,0 +1,86 @@
+"""The C back end: choose kernels, plan memory, prove the plan, and write the text."""
+
+from dataclasses import dataclass, replace
+
+from edgegait.backends.c import functions, interface, memory, memory_check
+from edgegait.backends.c.calls import Schedule
+from edgegait.backends.c.kernel import candidates
+from edgegait.backends.c.kernels.movement import Copy
+from edgegait.backends.c.program import Program, Step
+from edgegait.backends.c.selection import GOALS, Selector
+from edgegait.backends.c.storage import Storage
+from edgegait.backends.c.unit import Unit
+from edgegait.errors import Refusal, UnsupportedError
+from edgegait.ir import Graph, Node, Tensor
+from edgegait.model import Model
+
+_STACK_BYTES = 160  # Typical; the report measures it.
+
+
+@dataclass(frozen=True)
+class _Plan:
+    steps: list[Schedule]
+    layout: memory.Layout
+    cycles_per_byte: float
+
+
+def refusals(graph: Graph) -> list[Refusal]:
+    return [
+        Refusal(node.name, node.op.title, f"there is no C kernel for it in {node.inputs[0].dtype}")
+        for node in graph.nodes
+        if not node.op.aliases_input and not candidates((node,))
+    ]
+
+
+def _with_aligned_input(graph: Graph) -> Graph:
+    """The caller's floats may lie at any address, so copy them unless every kernel that reads them allows for that."""
+    storage = Storage(graph)
+    readers = [node for node in storage.nodes if any(storage.owner[t] is graph.input for t in node.activations)]
+    if readers and all(kernel.takes_unaligned for node in readers for kernel in candidates((node,))):
+        return graph
+    given = Tensor(f"{graph.input.name} (given)", graph.input.shape)
+    return replace(graph, input=given, nodes=(Node("input", Copy(), (given,), graph.input), *graph.nodes))
+
+
+def _plan(graph: Graph, optimize: str) -> _Plan:
+    if problems := refusals(graph):
+        raise UnsupportedError(*problems)
+    graph = _with_aligned_input(graph)
+    storage = Storage(graph)
+    selector = Selector(graph, storage, GOALS[optimize])
+    # If one step cannot meet the target, the others may as well use what that one needs.
+    budget_bytes = max(selector.target_bytes, *map(storage.peak_bytes, selector.select(selector.target_bytes)))
+    plans, asked_bytes = [], budget_bytes
+    for _ in range(3):
+        steps = selector.select(asked_bytes)
+        plans.append(_Plan(steps, memory.plan(steps, storage), selector.cycles_per_byte))
+        lost_bytes = plans[-1].layout.arena_bytes - budget_bytes  # To fragmentation.
+        if lost_bytes <= budget_bytes // 50:
+            return plans[-1]
+        asked_bytes -= lost_bytes
+    return min(plans, key=lambda plan: plan.layout.arena_bytes)
+
+
+def estimate(graph: Graph, optimize: str = "speed") -> tuple[int, int, int]:
+    """Cycles, flash bytes and RAM bytes by the cost model, without writing any code."""
+    plan = _plan(graph, optimize)
+    cycles, flash_bytes = sum(step.cycles for step in plan.steps), sum(step.flash_bytes for step in plan.steps)
+    return round(cycles), flash_bytes + 20 * len(plan.steps) + 100, plan.layout.arena_bytes + _STACK_BYTES
+
+
+def generate(model: Model, name: str, optimize: str = "speed") -> Program:
+    plan = _plan(model.graph, optimize)
+    memory_check.check(plan.steps, plan.layout)
+    unit, steps, statements = Unit(name, plan.cycles_per_byte), [], []
+    for number, schedule in enumerate(plan.steps):
+        known = len(unit.definitions)
+        function, statement = functions.write_step(unit, schedule, plan.layout, number)
+        new = tuple(d.name for d in list(unit.definitions.values())[known:] if d.name != function)
+        steps.append(Step(function, schedule.nodes, functions.method(schedule), new))
+        statements.append(statement)
+    owners, inner = plan.layout.storage.owner, {tensor for step in plan.steps for tensor in step.row_buffers}
+    offsets = {t: plan.layout.offsets[o] for t, o in owners.items() if o in plan.layout.offsets and o not in inner}
+    header, source, has_invoke = interface.write(unit, model, steps, statements, offsets, plan.layout.arena_bytes)
+    return Program(
+        name, header, source, tuple(steps), plan.layout.arena_bytes, plan.layout.buffers, offsets, has_invoke
+    )

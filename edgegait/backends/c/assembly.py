@@ -1,0 +1,175 @@
+"""How kernels describe Cortex-M4 functions: virtual registers, pointers that move for free, loops that unroll themselves."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+from edgegait.backends.c.scheduler import Address, Instruction, Operand, Register, load_constant, schedule
+
+_LOOP_CYCLES = 7  # Counting, moving pointers and branching back.
+_INSTRUCTION_BYTES = 4  # At most.
+_UNROLLED_BYTES = 1000  # With the loops around it, a hot loop then stays inside an instruction cache of 2 kB.
+_OFFSETS = range(-255, 4096)
+
+
+def pieces(count: int, size: int) -> list[tuple[int, int]]:
+    """(size, how many) for the full pieces of a count, and then for what remains."""
+    return [(width, times) for width, times in ((size, count // size), (count % size, 1)) if width and times]
+
+
+@dataclass(eq=False)
+class Pointer:
+    """A register, plus a displacement that exists only at compile time and is applied where a loop needs it."""
+
+    register: Register
+    displacement: int = 0
+
+    def skip(self, size_bytes: int) -> None:
+        self.displacement += int(size_bytes)
+
+
+class Routine:
+    def __init__(self, calls: float, cycles_per_byte: float) -> None:
+        self.parameters: list[str] = []
+        self._runs = calls  # Of the instruction being written, in one prediction.
+        self._cycles_per_byte = cycles_per_byte
+        self._code: list[Instruction] = []
+        self._arguments: list[Register] = []
+        self._pointers: list[Pointer] = []
+        self._slots = 0
+
+    def assemble(self) -> list[str]:
+        return schedule(self._code, self._arguments, self._slots)
+
+    def argument(self, declaration: str) -> Register:
+        """The next of at most four arguments."""
+        self.parameters.append(declaration)
+        self._arguments.append(Register())
+        return self._arguments[-1]
+
+    def pointers(self, *declarations: str) -> list[Pointer]:
+        return [self.pointer(self.argument(declaration)) for declaration in declarations]
+
+    def pointer(self, register: Register, displacement: int = 0) -> Pointer:
+        self._pointers.append(Pointer(register, displacement))
+        return self._pointers[-1]
+
+    def emit(self, mnemonic: str, *operands: Operand) -> None:
+        self._code.append(Instruction(mnemonic, operands))
+
+    def op(self, mnemonic: str, *sources: Operand, into: Register | None = None) -> Register:
+        target = into or Register()
+        self.emit(mnemonic, target, *sources)
+        return target
+
+    def constant(self, value: int) -> Register:
+        register = Register()
+        self._code += load_constant(register, int(value))
+        return register
+
+    def accumulator(self, start: Register) -> Register:
+        """A register that starts at this value. Its next mention must be `op(..., accumulator, into=accumulator)`."""
+        return self.op("copy", start)
+
+    def shift_left(self, value: Register, bits: int) -> Register:
+        """Negative bits shift right, keeping the sign."""
+        return self.op("lsl" if bits > 0 else "asr", value, abs(int(bits))) if bits else value
+
+    def add(self, value: Register, amount: int, into: Register | None = None) -> Register:
+        magnitude = abs(int(amount))
+        for part in (magnitude & 0xFFF, magnitude & 0xFF000, magnitude & 0xFF00000, magnitude & 0xF0000000):
+            if part:
+                value = into = self.op("add" if amount > 0 else "sub", value, part, into=into)
+        return value
+
+    def load(self, pointer: Pointer, offset: int = 0, mnemonic: str = "ldr") -> Register:
+        return self.op(mnemonic, self._address(pointer, offset))
+
+    def look_up(self, table: Register, index: Register, mnemonic: str = "ldr") -> Register:
+        """An entry of a table of words, or of bytes."""
+        return self.op(mnemonic, Address(table, index=index, index_shift=2 if mnemonic == "ldr" else 0))
+
+    def store(self, value: Register, pointer: Pointer, offset: int = 0, mnemonic: str = "str") -> None:
+        self.emit(mnemonic, value, self._address(pointer, offset))
+
+    def settle(self, pointer: Pointer, displacement: int = 0) -> None:
+        """Move the register so that the pointer has this displacement."""
+        self.add(pointer.register, pointer.displacement - displacement, into=pointer.register)
+        pointer.displacement = displacement
+
+    def _address(self, pointer: Pointer, offset: int) -> Address:
+        if pointer.displacement + offset not in _OFFSETS:
+            self.settle(pointer, -int(offset))
+        return Address(pointer.register, pointer.displacement + int(offset))
+
+    def park(self, pointer: Pointer) -> Address:
+        """Keep a pointer on the stack, to leave its register to a hot loop."""
+        self.settle(pointer)
+        self._slots += 1
+        slot = Address(None, 4 * (self._slots - 1))
+        self.emit("str", pointer.register, slot)
+        return slot
+
+    def fetch(self, slot: Address, offset: int = 0) -> Pointer:
+        """A copy of a parked pointer, moved by that many bytes."""
+        register = self.op("ldr", slot)
+        return self.pointer(self.add(register, offset, into=register))
+
+    @contextmanager
+    def using(self, slot: Address) -> Iterator[Pointer]:
+        """A parked pointer, which is parked again where it has then moved to."""
+        pointer = self.fetch(slot)
+        yield pointer
+        self.settle(pointer)
+        self.emit("str", pointer.register, slot)
+
+    def repeat(self, count: int | Register) -> Iterator[None]:
+        """`for _ in routine.repeat(count)` runs the body that many times, unrolled as far as its size repays.
+
+        Each pass must write the same instructions, apart from where its pointers point. A register's count is at least 1.
+        """
+        if count == 0:
+            return
+        start, runs = len(self._code), self._runs
+        entry = [(pointer, pointer.displacement) for pointer in self._pointers]
+        self._runs *= count if isinstance(count, int) else 1
+        yield
+        passes = self._passes(count, _INSTRUCTION_BYTES * (len(self._code) - start)) if isinstance(count, int) else 1
+        for _ in range(passes - 1):
+            yield
+        if passes != count:
+            for pointer, displacement in entry:
+                self.settle(pointer, displacement)
+            self._code.insert(start, Instruction("loop", (count // passes if isinstance(count, int) else count,)))
+            self.emit("next")
+            for _ in range(count % passes if isinstance(count, int) else 0):
+                yield
+        self._runs = runs
+
+    def walk(self, count: int, *steps: tuple[Pointer, int]) -> Iterator[None]:
+        """Like `repeat`, moving each pointer by its step after every pass, and back to its start at the end."""
+        for _ in self.repeat(count):
+            yield
+            for pointer, step in steps:
+                pointer.skip(step)
+        for pointer, step in steps:
+            pointer.skip(-count * step)
+
+    def _passes(self, count: int, body_bytes: int) -> int:
+        def cost(passes: int) -> float:
+            if passes == count:
+                return count * body_bytes * self._cycles_per_byte
+            size_bytes = (passes + count % passes) * body_bytes + 4 * _INSTRUCTION_BYTES
+            return (
+                size_bytes * self._cycles_per_byte
+                + self._runs / count * math.ceil(count // passes + 0.5) * _LOOP_CYCLES
+            )
+
+        most = max(1, _UNROLLED_BYTES // max(body_bytes, 1))
+        choices = [
+            p for p in range(1, min(count, most) + 1) if p == count or (2 * p <= count and p + count % p <= most)
+        ]
+        return min(choices, key=cost)

@@ -1,0 +1,99 @@
+"""A step as a sequence of kernel calls, and what that sequence costs."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import cached_property
+
+from edgegait.backends.c.kernel import Kernel, Overlap, inputs_of
+from edgegait.ir import Node, Tensor
+
+_CALL_CYCLES = 12
+
+
+@dataclass(frozen=True)
+class Span:
+    """Some bytes of a tensor."""
+
+    tensor: Tensor
+    start: int
+    size_bytes: int
+    position: int  # In the tensor's buffer: `start`, unless the buffer holds only a few rows at a time.
+
+    @classmethod
+    def whole(cls, tensor: Tensor) -> Span:
+        return cls(tensor, 0, tensor.size_bytes, 0)
+
+
+@dataclass(frozen=True)
+class Call:
+    kernel: Kernel
+    nodes: tuple[Node, ...]  # With the shapes that this call sees.
+    reads: tuple[Span, ...]
+    write: Span
+
+
+@dataclass(frozen=True, eq=False)
+class Schedule:
+    """One way to compute a run of nodes as one step."""
+
+    nodes: tuple[Node, ...]
+    calls: tuple[Call, ...]
+
+    @classmethod
+    def single(cls, nodes: tuple[Node, ...], kernel: Kernel) -> Schedule:
+        return cls(
+            nodes, (Call(kernel, nodes, tuple(map(Span.whole, inputs_of(nodes))), Span.whole(nodes[-1].output)),)
+        )
+
+    @property
+    def output(self) -> Tensor:
+        return self.nodes[-1].output
+
+    @cached_property
+    def inputs(self) -> tuple[Tensor, ...]:
+        return tuple(dict.fromkeys(inputs_of(self.nodes)))
+
+    @cached_property
+    def cycles(self) -> float:
+        return sum(call.kernel.cycles + _CALL_CYCLES for call in self.calls)
+
+    @cached_property
+    def flash_reads(self) -> float:
+        return sum(call.kernel.flash_reads for call in self.calls)
+
+    @cached_property
+    def flash_bytes(self) -> int:
+        """The versions of a kernel for different strips share their tables and most of their code."""
+        versions: dict[Tensor, set[Kernel]] = {}
+        for call in self.calls:
+            versions.setdefault(call.write.tensor, set()).add(call.kernel)
+        return sum(max(k.flash_bytes for k in kernels) + 250 * (len(kernels) - 1) for kernels in versions.values())
+
+    @cached_property
+    def scratch_bytes(self) -> int:
+        return max(call.kernel.scratch_bytes for call in self.calls)
+
+    @cached_property
+    def row_buffers(self) -> dict[Tensor, int]:
+        """The size of the buffer for each tensor that exists only inside this step."""
+        sizes: dict[Tensor, int] = {}
+        for write in (call.write for call in self.calls if call.write.tensor is not self.output):
+            sizes[write.tensor] = max(sizes.get(write.tensor, 0), write.position + write.size_bytes)
+        return sizes
+
+    def overlap(self, inputs: set[Tensor]) -> Overlap | None:
+        """How the output may overwrite these inputs, which share one buffer."""
+        lead, period, unread = -max(tensor.size_bytes for tensor in inputs), 1, None
+        for call in reversed(self.calls):
+            starts = [span.start for span in call.reads if span.tensor in inputs]
+            if call.write.tensor is self.output:
+                own, end = call.kernel.overlap, call.write.start + call.write.size_bytes
+                if unread is not None:
+                    lead = max(lead, end - unread)
+                if starts:
+                    lead = max(lead, (call.write.start + own.lead_bytes if own else end) - min(starts))
+                    period = max(period, own.period_bytes if own else 1)
+            if starts:
+                unread = min(starts) if unread is None else min(unread, *starts)
+        return Overlap(lead, period) if lead < self.output.size_bytes else None

@@ -1,0 +1,82 @@
+"""What a kernel is, and how the kernels for a run of nodes are found."""
+
+from __future__ import annotations
+
+import pkgutil
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from functools import cache
+from importlib import import_module
+
+from edgegait.backends.c.unit import Unit
+from edgegait.ir import Node, Op, Tensor
+
+Code = Callable[[Unit], str]  # Gives a function's body, and defines in the unit what that body needs.
+
+
+@dataclass(frozen=True)
+class Overlap:
+    """The output may share memory with an input that is no longer needed, if it starts `lead_bytes` or more before."""
+
+    lead_bytes: int = 0
+    period_bytes: int = 1  # The distance must also be a multiple of this.
+
+
+@dataclass(frozen=True, eq=False)
+class Kernel:
+    """One way to compute some nodes.
+
+    The body sees the nodes' activations as x0, x1, ..., the output as y, and `int8_t *scratch`, which is aligned to four
+    bytes. It may read up to three bytes past an input's end.
+    """
+
+    method: str
+    portable: Code
+    cycles: float  # An estimate, for choosing among kernels.
+    flash_bytes: int  # Likewise, with tables.
+    tuned: Code | None = None  # For the Cortex-M4. It gives the same bytes as `portable`.
+    scratch_bytes: int = 0
+    overlap: Overlap | None = None
+    flash_reads: float = 0  # Of weights: each costs wait states that `cycles` leaves out.
+    takes_unaligned: bool = False  # It can read the caller's floats wherever they lie.
+
+
+Provider = Callable[..., Iterable[Kernel]]
+_PROVIDERS: list[tuple[tuple[type[Op], ...], Provider]] = []
+
+
+def kernels_for(*pattern: type[Op]) -> Callable[[Provider], Provider]:
+    """Register a function that yields kernels for a node, or for a run of nodes that each feed only the next."""
+
+    def register(provider: Provider) -> Provider:
+        _PROVIDERS.append((pattern, provider))
+        return provider
+
+    return register
+
+
+@cache
+def _providers(ops: tuple[type[Op], ...]) -> list[Provider]:
+    package = import_module("edgegait.backends.c.kernels")
+    for module in pkgutil.iter_modules(package.__path__):
+        import_module(f"{package.__name__}.{module.name}")
+    matching = [p for pattern, p in _PROVIDERS if len(pattern) == len(ops) and all(map(issubclass, ops, pattern))]
+    return sorted(matching, key=lambda provider: (provider.__module__, provider.__name__))
+
+
+def candidates(nodes: tuple[Node, ...]) -> list[Kernel]:
+    return [kernel for provider in _providers(tuple(type(node.op) for node in nodes)) for kernel in provider(*nodes)]
+
+
+def inputs_of(nodes: Iterable[Node]) -> tuple[Tensor, ...]:
+    """The activations that a run of nodes reads from outside itself, in order and with repeats."""
+    inputs: list[Tensor] = []
+    made = set()
+    for node in nodes:
+        inputs += [tensor for tensor in node.activations if tensor not in made]
+        made.add(node.output)
+    return tuple(inputs)
+
+
+def constant_bytes(node: Node) -> int:
+    return sum(tensor.size_bytes for tensor in node.inputs if tensor.is_constant)

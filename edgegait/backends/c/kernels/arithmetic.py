@@ -1,0 +1,177 @@
+"""Kernels for arithmetic on two tensors."""
+
+import math
+from collections.abc import Callable, Iterator
+
+from edgegait.backends.c import text
+from edgegait.backends.c.assembly import Routine
+from edgegait.backends.c.kernel import Code, Kernel, Overlap, constant_bytes, kernels_for
+from edgegait.backends.c.kernels import expressions
+from edgegait.backends.c.kernels.rescaling import Rescaler, fits, hold_within
+from edgegait.backends.c.scheduler import Register
+from edgegait.backends.c.text import Nest, strides
+from edgegait.backends.c.unit import Unit
+from edgegait.ir import Node
+from edgegait.ir.fixedpoint import Rescale
+from edgegait.ops.arithmetic import Add, Binary, Divide, Maximum, Minimum, Multiply, Subtract
+from edgegait.ops.common import integer_bounds
+
+_FORMULAS = {
+    Add: "a + b",
+    Subtract: "a - b",
+    Multiply: "a * b",
+    Divide: "a / b",
+    Maximum: "a > b ? a : b",
+    Minimum: "a < b ? a : b",
+}
+_Combine = Callable[[Register, Register], Register]
+
+
+def _walks(node: Node) -> list[list[int]]:
+    """The strides of both inputs and of the output. A broadcast axis has none."""
+    rank = len(node.output.shape)
+    shapes = [(1,) * (rank - len(tensor.shape)) + tensor.shape for tensor in (*node.inputs, node.output)]
+    return [[stride * (size > 1) for size, stride in zip(shape, strides(shape), strict=True)] for shape in shapes]
+
+
+def _in_place(node: Node) -> Overlap | None:
+    return Overlap() if all(tensor.size == node.output.size for tensor in node.activations) else None
+
+
+def _loops(node: Node, c_type: str, statements: Callable[[Unit, str], str]) -> Code:
+    def code(c: Unit) -> str:
+        nest = Nest(node.output.shape, *_walks(node))
+        operands = (
+            f"const {c_type} a = {c.operand(node, 0)}[{nest.index[0]}], b = {c.operand(node, 1)}[{nest.index[1]}];"
+        )
+        return "\n".join([nest.open, operands, statements(c, f"y[{nest.index[2]}]"), nest.close])
+
+    return code
+
+
+@kernels_for(Binary)
+def in_float(node: Node) -> Iterator[Kernel]:
+    op = node.op
+    assert isinstance(op, Binary)
+
+    def statements(_: Unit, target: str) -> str:
+        return (
+            f"const float result = {_FORMULAS[type(op)]};\n{target} = {text.clamped('result', *map(float, op.bounds))};"
+        )
+
+    if not node.is_quantized:
+        cycles = (26 if isinstance(op, Divide) else 13) * node.output.size
+        yield Kernel(
+            "float", _loops(node, "float", statements), cycles, 70 + constant_bytes(node), overlap=_in_place(node)
+        )
+
+
+def _tuned(node: Node, prepare: Callable[[Routine], _Combine]) -> Code:
+    """A routine for the longest run of trailing axes along which each input either moves on or stands still."""
+    op, shape, walks = node.op, node.output.shape, _walks(node)
+    assert isinstance(op, Binary)
+    moving = [(walks[0][axis] > 0, walks[1][axis] > 0) if size > 1 else None for axis, size in enumerate(shape)]
+    steps, rank = next(filter(None, reversed(moving)), (True, True)), len(shape)
+    while rank and moving[rank - 1] in (None, steps):
+        rank -= 1
+
+    def write(r: Routine) -> None:
+        a, b, y = r.pointers("const int8_t *a", "const int8_t *b", "int8_t *y")
+        combine = prepare(r)
+        for _ in r.repeat(math.prod(shape[rank:])):
+            result = combine(r.load(a, 0, "ldrsb"), r.load(b, 0, "ldrsb"))
+            hold_within(r, result, integer_bounds(op.bounds, node.output.q))
+            r.store(result, y, 0, "strb")
+            for pointer, step in zip((a, b, y), (*steps, 1), strict=True):
+                pointer.skip(step)
+
+    def code(c: Unit) -> str:
+        nest = Nest(shape[:rank], *(walk[:rank] for walk in walks))
+        names = c.operand(node, 0), c.operand(node, 1), "y"
+        arguments = ", ".join(
+            f"{name} + {index}".removesuffix(" + 0") for name, index in zip(names, nest.index, strict=True)
+        )
+        call = f"{c.routine('run', write, math.prod(shape[:rank]))}({arguments});"
+        return f"{nest.open}\n{call}\n{nest.close}" if rank else call
+
+    return code
+
+
+def _output_rescaler(r: Routine, node: Node, rescale: Rescale) -> Rescaler:
+    assert isinstance(node.op, Binary)
+    low, _ = integer_bounds(node.op.bounds, node.output.q)
+    return Rescaler(r, rescale, node.output.q.zero_point, drops_negatives=low >= node.output.q.zero_point)
+
+
+@kernels_for(Add)
+def add(node: Node) -> Iterator[Kernel]:
+    op = node.op
+    assert isinstance(op, Add)
+    if not node.is_quantized:
+        return
+    *of_inputs, of_output = op.rescales(node)
+
+    def statements(c: Unit, target: str) -> str:
+        terms = zip("ab", node.inputs, of_inputs, strict=True)
+        a, b = (
+            expressions.rescaled(c, f"{expressions.centred(v, t)} * {1 << op.HEADROOM_BITS}", each)
+            for v, t, each in terms
+        )
+        result = expressions.to_int8(c, expressions.rescaled(c, "sum", of_output), node.output, op.bounds)
+        return f"const int32_t sum = {a} {'-' if isinstance(op, Subtract) else '+'} {b};\n{target} = {result};"
+
+    def prepare(r: Routine) -> _Combine:
+        # The input with the larger scale is rescaled by exactly one half, which is only a shift.
+        coarse = int(node.inputs[1].q.scale >= node.inputs[0].q.scale)
+        fine_rescaler, rescaler = Rescaler(r, of_inputs[1 - coarse]), _output_rescaler(r, node, of_output)
+        fine_zero = r.constant(-node.inputs[1 - coarse].q.zero_point << op.HEADROOM_BITS + 1)
+
+        def combine(*values: Register) -> Register:
+            fine = fine_rescaler(r.op("add", fine_zero, values[1 - coarse], f"lsl #{op.HEADROOM_BITS + 1}"), 1)
+            centred = r.add(values[coarse], -node.inputs[coarse].q.zero_point)
+            mnemonic = ("rsb", "sub")[coarse] if isinstance(op, Subtract) else "add"
+            return rescaler(r.op(mnemonic, fine, centred, f"lsl #{op.HEADROOM_BITS - 1}"), saturate_bits=8)
+
+        return combine
+
+    tuned = _tuned(node, prepare) if fits(of_output, 256 << op.HEADROOM_BITS) else None
+    flash_bytes = 200 + constant_bytes(node)
+    yield Kernel(
+        "rescale and add",
+        _loops(node, "int32_t", statements),
+        14 * node.output.size,
+        flash_bytes,
+        tuned,
+        overlap=_in_place(node),
+    )
+
+
+@kernels_for(Multiply)
+def multiply(node: Node) -> Iterator[Kernel]:
+    op = node.op
+    assert isinstance(op, Multiply)
+    if not node.is_quantized:
+        return
+    rescale = op.rescale(node)
+
+    def statements(c: Unit, target: str) -> str:
+        product = " * ".join(map(expressions.centred, "ab", node.inputs))
+        return (
+            f"{target} = {expressions.to_int8(c, expressions.rescaled(c, product, rescale), node.output, op.bounds)};"
+        )
+
+    def prepare(r: Routine) -> _Combine:
+        rescaler = _output_rescaler(r, node, rescale)
+        a_zero, b_zero = (tensor.q.zero_point for tensor in node.inputs)
+        return lambda a, b: rescaler(r.op("mul", r.add(a, -a_zero), r.add(b, -b_zero)), saturate_bits=8)
+
+    tuned = _tuned(node, prepare) if fits(rescale, 255 * 255) else None
+    flash_bytes = 160 + constant_bytes(node)
+    yield Kernel(
+        "multiply and rescale",
+        _loops(node, "int32_t", statements),
+        12 * node.output.size,
+        flash_bytes,
+        tuned,
+        overlap=_in_place(node),
+    )

@@ -1,0 +1,30 @@
+"""C expressions that several kernels share."""
+
+from edgegait.backends.c.unit import Unit
+from edgegait.ir import Tensor
+from edgegait.ir.fixedpoint import Rescale
+from edgegait.ops.common import UNBOUNDED, Bounds, integer_bounds
+
+
+def plus(value: str, amount: int) -> str:
+    return f"{value} {'+' if amount > 0 else '-'} {abs(amount)}" if amount else value
+
+
+def centred(value: str, tensor: Tensor) -> str:
+    return f"({plus(value, -tensor.q.zero_point)})"
+
+
+def rescaled(c: Unit, value: str, rescale: Rescale, channel: str = "") -> str:
+    """If the rescale varies by channel, `channel` is the expression that picks one."""
+    multiplier, shift = rescale.multiplier.ravel(), rescale.shift.ravel()
+    if len(set(multiplier)) == len(set(shift)) == 1:
+        return f"{c.use('math.rescale')}({value}, {multiplier[0]}, {shift[0]})"
+    multipliers, shifts = c.table("multipliers", multiplier, "int32"), c.table("shifts", shift, "int8")
+    return f"{c.use('math.rescale')}({value}, {multipliers}[{channel}], {shifts}[{channel}])"
+
+
+def to_int8(c: Unit, steps: str, tensor: Tensor, bounds: Bounds = UNBOUNDED) -> str:
+    zero_point = tensor.q.zero_point
+    low, high = (bound - zero_point for bound in integer_bounds(bounds, tensor.q))
+    held = f"{c.use('math.clamp')}({steps}, {low}, {high})"
+    return f"(int8_t)({plus(held, zero_point)})"

@@ -1,0 +1,151 @@
+"""An int8 layer's filters as the tuned kernels need them, and the code that turns their sums into int8."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property, lru_cache
+
+import numpy as np
+
+from edgegait.backends.c.assembly import Pointer, Routine
+from edgegait.backends.c.kernels.rescaling import Rescaler, hold_within
+from edgegait.backends.c.scheduler import Register
+from edgegait.ir import Node, Quant, Tensor
+from edgegait.ir.fixedpoint import Rescale
+from edgegait.ops.common import integer_bounds
+from edgegait.ops.linear import Linear
+
+_LARGEST_SUM = 1 << 28  # Winograd's sums are four times the true ones, and are then rounded.
+_LARGEST_SHIFT = 22  # The zero point is shifted left by this much.
+
+
+def words(*parts: np.ndarray) -> np.ndarray:
+    """The little-endian words of these arrays' bytes, each array filled up to a whole word."""
+    filled = (part.tobytes() + bytes(-part.nbytes % 4) for part in parts)
+    return np.frombuffer(b"".join(filled), "<u4").astype(np.uint32)
+
+
+def int32(values: np.ndarray) -> np.ndarray:
+    return np.asarray(values).astype("<i4")
+
+
+@dataclass(frozen=True, eq=False)
+class Products:
+    """sums = weights @ x + bias, for int8 x as it is stored: the zero point is inside the bias."""
+
+    weights: np.ndarray
+    bias: np.ndarray
+
+    @classmethod
+    def of(cls, weights: np.ndarray, bias: np.ndarray | int, zero_point: int) -> Products:
+        matrix = weights.reshape(len(weights), -1).astype(np.int64)
+        return cls(matrix, bias - zero_point * matrix.sum(1))
+
+    @cached_property
+    def extremes(self) -> np.ndarray:
+        """The lowest and highest sum that any input can give, for each row."""
+        rising, falling = self.weights.clip(0).sum(1), self.weights.clip(None, 0).sum(1)
+        return self.bias + np.stack([127 * falling - 128 * rising, 127 * rising - 128 * falling])
+
+    @cached_property
+    def peak(self) -> int:
+        return int(np.abs(self.extremes).max())
+
+    @cached_property
+    def weight_range(self) -> tuple[int, int]:
+        return int(self.weights.min()), int(self.weights.max())
+
+    @property
+    def fits_nibbles(self) -> bool:
+        return self.weight_range[0] >= -8 and self.weight_range[1] <= 7
+
+
+@dataclass(frozen=True, eq=False)
+class Filters:
+    products: Products
+    rescale: Rescale  # One for each filter. Every shift is to the right.
+    zero_point: int
+    bounds: tuple[int, int]
+
+    @cached_property
+    def is_per_channel(self) -> bool:
+        return bool(np.ptp(self.rescale.multiplier) or np.ptp(self.rescale.shift))
+
+    @property
+    def drops_negatives(self) -> bool:
+        """Negative results all become the lowest output, so how they round cannot matter."""
+        return self.bounds[0] >= self.zero_point
+
+    @property
+    def cycles(self) -> int:
+        """To requantize and store one value."""
+        return 5 + self.is_per_channel + (not self.drops_negatives) + 3 * sum(map(int.__ne__, self.bounds, (-128, 127)))
+
+    def parameter_bytes(self, count: int) -> int:
+        """For a group of that many filters."""
+        return 4 * (count + math.ceil(count / 4)) * self.is_per_channel
+
+    def _spare_bits(self, scale_bits: int) -> int:
+        """Sums that arrive scaled up can keep those bits through the multiply, which saves shifting them first."""
+        spare = max(scale_bits - 1, 0)
+        return spare if self.drops_negatives and spare - self.rescale.shift.min() <= _LARGEST_SHIFT else 0
+
+    def parameters(self, group: slice, scale_bits: int) -> np.ndarray:
+        if not self.is_per_channel:
+            return words()
+        shifts = self._spare_bits(scale_bits) - self.rescale.shift[group] - 1
+        return words(int32(self.rescale.multiplier[group]), shifts.astype(np.uint8))
+
+    def requantizer(
+        self, r: Routine, stream: Pointer, index: int, count: int, scale_bits: int
+    ) -> Callable[[Register], Register]:
+        """Load the constants of one of a group of `count` filters, whose parameters `stream` points to."""
+        if self.is_per_channel:
+            multiplier, shift = r.load(stream, 4 * index), r.load(stream, 4 * count + index, "ldrb")
+            spare_bits = self._spare_bits(scale_bits)
+            start = r.op("lsl", r.constant(2 * self.zero_point + 1), shift)
+            r.add(start, 1 << spare_bits >> 1, into=start)
+        else:
+            shared = Rescale(self.rescale.multiplier[0], self.rescale.shift[0])
+            rescaler = Rescaler(r, shared, self.zero_point, drops_negatives=self.drops_negatives)
+
+        def per_channel(value: Register) -> Register:
+            doubled = r.shift_left(value, 1 + spare_bits - scale_bits)
+            result = r.op("smmla" if spare_bits else "smmlar", doubled, multiplier, start)
+            if not self.drops_negatives:
+                r.op("add", result, doubled, "asr #31", into=result)
+            return r.op("ssat", 8, r.op("asr", result, shift), "asr #1")
+
+        def requantize(value: Register) -> Register:
+            result = per_channel(value) if self.is_per_channel else rescaler(value, scale_bits, saturate_bits=8)
+            hold_within(r, result, self.bounds)
+            return result
+
+        return requantize
+
+
+def prepare(node: Node) -> Filters | None:
+    """None if the layer is not int8, or if its worst-case sums or its scales are beyond the tuned kernels."""
+    x, weights, bias = node.inputs
+    return _prepare(node.op, x.q, weights, bias, node.output.q) if node.is_quantized else None
+
+
+@lru_cache(maxsize=512)
+def _prepare(op: Linear, x: Quant, weights: Tensor, bias: Tensor, y: Quant) -> Filters | None:
+    node = Node("", op, (Tensor("", (), "int8", x), weights, bias), Tensor("", (), "int8", y))
+    products, rescale = Products.of(weights.values, bias.values.astype(np.int64), x.zero_point), op.rescale(node)
+    multiplier, shift = (np.broadcast_to(each, bias.shape) for each in (rescale.multiplier, rescale.shift))
+    # A dead filter often has an extreme bias and scale. Its output is constant, which milder numbers can give too.
+    peaks, (lowest, highest) = np.abs(products.extremes).max(0), op.requantize(node, products.extremes)
+    is_extreme = (peaks >= 1 << 23) | (shift >= 0) | (shift < -15)
+    is_dead = is_extreme & (lowest == highest) & (peaks * 2.0 ** shift.clip(0) < 1 << 31)
+    quarter = Rescale.of(0.25)
+    products = Products(
+        products.weights * ~is_dead[:, None], np.where(is_dead, 4 * (lowest - y.zero_point), products.bias)
+    )
+    rescale = Rescale(np.where(is_dead, quarter.multiplier, multiplier), np.where(is_dead, quarter.shift, shift))
+    if products.peak >= _LARGEST_SUM or rescale.shift.max() >= 0 or rescale.shift.min() < -_LARGEST_SHIFT:
+        return None
+    return Filters(products, rescale, y.zero_point, integer_bounds(op.bounds, y))

@@ -1,0 +1,104 @@
+"""Sliding windows in one form: every convolution, dense layer and pool works on [height, width, channels]."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from edgegait.ir import Node
+from edgegait.ops.common import Window
+from edgegait.ops.linear import Conv
+from edgegait.ops.pooling import Pool
+
+
+@dataclass(frozen=True)
+class Axis:
+    extent: int = 1  # Of the input.
+    positions: int = 1  # Of the output.
+    taps: int = 1
+    stride: int = 1
+    dilation: int = 1
+    pad: int = 0  # Before the input.
+
+    def source(self, position: int, tap: int = 0) -> int:
+        return position * self.stride - self.pad + tap * self.dilation
+
+    @property
+    def is_padded(self) -> bool:
+        return self.pad > 0 or self.source(self.positions - 1, self.taps - 1) >= self.extent
+
+    @property
+    def is_identity(self) -> bool:
+        return self.taps == self.stride == 1 and self.extent == self.positions and not self.pad
+
+    @property
+    def inner_positions(self) -> int:
+        """How many positions see no padding."""
+        return sum(self.source(p) >= 0 and self.source(p, self.taps - 1) < self.extent for p in range(self.positions))
+
+
+@dataclass(frozen=True)
+class Geometry:
+    """One-dimensional data lies along `columns`."""
+
+    rows: Axis
+    columns: Axis
+    channels: int
+    filters: int
+    groups: int = 1
+
+    @classmethod
+    def of(cls, node: Node) -> Geometry:
+        op, x, y = node.op, node.inputs[0].shape, node.output.shape
+        if not isinstance(op, Conv | Pool):
+            count = node.output.size // y[-1]
+            return cls(Axis(), Axis(count, count), x[-1], y[-1])
+        window: Window = op.window(node.inputs[1]) if isinstance(op, Conv) else op.window
+        befores = [before for before, _ in window.pads]
+        axes = list(map(Axis, x[:-1], y[:-1], window.size, window.strides, window.dilations, befores))
+        return cls(*[Axis(), *axes][-2:], x[-1], y[-1], op.groups if isinstance(op, Conv) else 1)  # type: ignore[call-arg]
+
+    @property
+    def pixels(self) -> int:
+        return self.rows.positions * self.columns.positions
+
+    @property
+    def taps(self) -> int:
+        return self.rows.taps * self.columns.taps
+
+    @property
+    def depth(self) -> int:
+        """The channels that one filter reads."""
+        return self.channels // self.groups
+
+    @property
+    def group_filters(self) -> int:
+        return self.filters // self.groups
+
+    @property
+    def row_values(self) -> int:
+        return self.columns.extent * self.channels
+
+    @property
+    def is_pointwise(self) -> bool:
+        return self.rows.is_identity and self.columns.is_identity
+
+    def lead(self, tile: int = 1) -> int:
+        """By how many values the output must start before the input, if `tile` pixels at a time are written in order."""
+        rows, columns, width = self.rows, self.columns, self.columns.positions
+
+        def first_read(row: int, column: int) -> int:
+            return max(rows.source(row), 0) * self.row_values + max(columns.source(column), 0) * self.channels
+
+        # The distance is piecewise linear along a row, so its ends and its first unpadded pixel bound it.
+        corners = {
+            0,
+            min(-(-columns.pad // columns.stride), width - 1),
+            min(columns.pad // columns.stride, width - 1),
+            width - 1,
+        }
+        return max(
+            (row * width + column + tile) * self.filters
+            - min(first_read(row, column), first_read(row + 1, 0) if row + 1 < rows.positions else 1 << 62)
+            for row in range(rows.positions)
+            for column in corners
+        )

@@ -1,0 +1,123 @@
+"""Kernels for pools and reductions. The tuned ones take four int8 channels in each word."""
+
+import math
+from collections.abc import Iterator
+
+from edgegait.backends.c import text
+from edgegait.backends.c.assembly import Pointer, Routine
+from edgegait.backends.c.kernel import Code, Kernel, Overlap, kernels_for
+from edgegait.backends.c.kernels import expressions
+from edgegait.backends.c.kernels.geometry import Axis, Geometry
+from edgegait.backends.c.scheduler import Register
+from edgegait.backends.c.text import Nest, strides
+from edgegait.backends.c.unit import Unit
+from edgegait.ir import Node
+from edgegait.ops.pooling import MaxPool, Pool, Reduce
+
+_MOST_INT16_TERMS = 256  # Of int8 values, in a sum that must fit 16 bits.
+
+
+def _window_routine(c: Unit, g: Geometry, is_max: bool) -> str:
+    """A routine (x, result, rows, columns) over one window: int8 maxima, or int16 sums in the order 0, 2, 1, 3."""
+    words, block = math.ceil(g.channels / 4), 4 if is_max else 2
+
+    def summarise(
+        r: Routine, x: Pointer, result: Pointer, rows: Register, columns: Register, count: int, is_last: bool
+    ) -> None:
+        # Maxima go straight to the output, so a partial last word steps back instead of running over.
+        offsets = [
+            4 * word - (-g.channels % 4 if is_max and is_last and word == count - 1 else 0) for word in range(count)
+        ]
+        totals = [[r.constant(0x80808080 if is_max else 0) for _ in range(1 if is_max else 2)] for _ in offsets]
+        row = r.pointer(r.op("mov", x.register), x.displacement)
+        for _ in r.repeat(rows if g.rows.is_padded else g.rows.taps):
+            pixel = r.pointer(r.op("mov", row.register), row.displacement)
+            for _ in r.repeat(columns if g.columns.is_padded else g.columns.taps):
+                for offset, total in zip(offsets, totals, strict=True):
+                    word = r.load(pixel, offset)
+                    if is_max:
+                        r.op("ssub8", word, total[0])
+                        r.op("sel", word, total[0], into=total[0])
+                    else:
+                        r.op("sxtab16", total[0], word, into=total[0])
+                        r.op("sxtab16", total[1], word, "ror #8", into=total[1])
+                pixel.skip(g.channels)
+            row.skip(g.row_values)
+        for offset, total in zip(offsets, totals, strict=True):
+            for half, value in enumerate(total):
+                r.store(value, result, len(total) * offset + 4 * half)
+        x.skip(4 * count)
+        result.skip(4 * count * len(totals[0]))
+
+    def write(r: Routine) -> None:
+        pointers = r.pointers("const int8_t *x", "void *result")
+        counts = r.argument("int rows"), r.argument("int columns")
+        for _ in r.repeat((words - 1) // block):
+            summarise(r, pointers[0], pointers[1], *counts, block, False)
+        summarise(r, pointers[0], pointers[1], *counts, (words - 1) % block + 1, True)
+
+    return c.routine("window", write, g.pixels)
+
+
+def _tuned(g: Geometry, is_max: bool, result: Code) -> tuple[Code | None, int]:
+    """The tuned body, if the window allows one, and its scratch bytes. `result` turns `sum` and `count` into int8."""
+    if g.rows.dilation > 1 or g.columns.dilation > 1 or (g.channels < 4 if is_max else g.taps > _MOST_INT16_TERMS):
+        return None, 0
+
+    def code(c: Unit) -> str:
+        return c.render("pooling.tuned", g=g, window=_window_routine(c, g, is_max), result=not is_max and result(c))
+
+    return code, 0 if is_max else 8 * math.ceil(g.channels / 4)
+
+
+def _cycles(g: Geometry, is_max: bool, is_tuned: bool, result_cycles: int) -> float:
+    values = g.pixels * g.channels
+    if not is_tuned:
+        return values * (12 * g.taps + result_cycles)
+    return values * (1.2 * g.taps + (1 if is_max else result_cycles)) + 50 * g.pixels
+
+
+@kernels_for(Pool)
+def pool(node: Node) -> Iterator[Kernel]:
+    g, is_max = Geometry.of(node), isinstance(node.op, MaxPool)
+    average = (
+        "(int8_t)((sum + (sum > 0 ? count / 2 : -(count / 2))) / count)" if node.is_quantized else "sum / (float)count"
+    )
+    tuned, scratch_bytes = _tuned(g, is_max, lambda _: average) if node.is_quantized else (None, 0)
+    yield Kernel(
+        "four channels to a word" if tuned else "plain loops",
+        lambda c: c.render("pooling.pool", g=g, is_max=is_max, is_int8=node.is_quantized, average=average),
+        cycles=_cycles(g, is_max, bool(tuned), 22),
+        flash_bytes=240,
+        tuned=tuned,
+        scratch_bytes=scratch_bytes,
+        overlap=Overlap(g.lead() * node.output.size_bytes // node.output.size),
+    )
+
+
+@kernels_for(Reduce)
+def reduce(node: Node) -> Iterator[Kernel]:
+    op, (x,) = node.op, node.inputs
+    assert isinstance(op, Reduce)
+    count, is_sum = x.size // node.output.size, op.kind in ("sum", "mean")
+
+    def result(c: Unit) -> str:
+        if is_sum and node.is_quantized:
+            steps = expressions.rescaled(c, expressions.plus("sum", -count * x.q.zero_point), op.rescale(node))
+            return expressions.to_int8(c, steps, node.output)
+        return f"sum / {count}.0f" if op.kind == "mean" else "sum"
+
+    def portable(c: Unit) -> str:
+        source, kept = strides(x.shape), [axis for axis in range(len(x.shape)) if axis not in op.axes]
+        outer = Nest(node.output.shape, [source[axis] for axis in kept], strides(node.output.shape))
+        inner = Nest([x.shape[axis] for axis in op.axes], [source[axis] for axis in op.axes], counter="k")
+        c_type = "int32_t" if is_sum and node.is_quantized else text.c_type(x.dtype)
+        return c.render("pooling.reduce", outer=outer, inner=inner, kind=op.kind, c_type=c_type, result=result(c))
+
+    # Neighbouring axes that are reduced together are one window, on each of the rows that the axes before them count.
+    channels, rows = math.prod(x.shape[op.axes[-1] + 1 :]), math.prod(x.shape[: op.axes[0]])
+    g = Geometry(Axis(rows, rows), Axis(count, 1, count), channels, channels)
+    is_window = node.is_quantized and op.kind != "min" and rows * count * channels == x.size and channels > 1
+    tuned, scratch_bytes = _tuned(g, not is_sum, result) if is_window else (None, 0)
+    cycles = _cycles(g, not is_sum, True, 45) if tuned else 8 * x.size + 30 * node.output.size
+    yield Kernel("four channels to a word" if tuned else "plain loops", portable, cycles, 260, tuned, scratch_bytes)

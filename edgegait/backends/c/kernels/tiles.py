@@ -1,0 +1,166 @@
+"""A tile of int8 dot products with SMLAD, reading the weights straight from flash.
+
+SMLAD wants int16 pairs, and widening a word of four weights takes two instructions. The *folded* coding needs one. It
+stores h = 256 * w0 + w1 in each halfword, so that SXTB16 gives w1. The input's halfword, XOR 0x7f, is
+y = 256 * x1 + 127 - x0. Then
+
+    h * x0 + w1 * y = 256 * (w0 * x0 + w1 * x1) + 127 * w1,
+
+and the last term is a constant that goes into the bias. Sums come out 256 times too large, so they must fit 24 bits;
+otherwise the *plain* coding is used. The *nibbles* coding packs the 4-bit weights of two filters into one word.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cache, cached_property
+from itertools import product
+
+import numpy as np
+
+from edgegait.backends.c.assembly import Pointer, Routine, pieces
+from edgegait.backends.c.kernels.filters import Products, int32, words
+from edgegait.backends.c.scheduler import REGISTER_COUNT, Register
+
+_SHAPES = ((4, 2), (3, 2), (2, 3), (2, 2), (4, 1), (1, 6), (1, 5), (1, 4), (1, 2), (1, 1))  # Pixels and filters.
+_SCALE_BITS = {"folded": 8, "plain": 0, "nibbles": 4}
+_WEIGHT_CYCLES = {"folded": 2, "plain": 3, "nibbles": 4}  # To load and widen four weights.
+_WEIGHT_REGISTERS = {"folded": 1, "plain": 2, "nibbles": 2}
+
+
+@dataclass(frozen=True)
+class Tile:
+    """`pixels` inputs against `filters` rows at a time. A single pixel is read as it is; several are widened first."""
+
+    products: Products
+    pixels: int
+    filters: int
+
+    @classmethod
+    def choices(cls, products: Products, most_pixels: int) -> Iterator[Tile]:
+        tiles = (
+            cls(products, *shape) for shape in _SHAPES if shape[0] <= most_pixels and shape[1] <= len(products.bias)
+        )
+        return (tile for tile in tiles if tile._spare_registers >= 0)
+
+    @cached_property
+    def coding(self) -> str:
+        if self.products.fits_nibbles and self.products.peak < 1 << 26:
+            return "nibbles"
+        return "folded" if self.products.peak < 1 << 23 and self.products.weight_range[0] > -128 else "plain"
+
+    @property
+    def scale_bits(self) -> int:
+        return _SCALE_BITS[self.coding]
+
+    @property
+    def steps(self) -> int:
+        """Each takes four values of every input."""
+        return math.ceil(self.products.weights.shape[1] / 4)
+
+    @property
+    def groups(self) -> list[tuple[int, int]]:
+        return pieces(len(self.products.bias), self.filters)
+
+    @property
+    def widened_bytes(self) -> int:
+        return 8 * self.steps * self.pixels if self.pixels > 1 else 0
+
+    def _operand_registers(self, holds_weights: bool) -> int:
+        each = _WEIGHT_REGISTERS[self.coding]
+        return each * self.filters + 1 if holds_weights else 2 * self.pixels + each + (self.coding == "nibbles")
+
+    @property
+    def _holds_weights(self) -> bool:
+        return self._operand_registers(True) < self._operand_registers(False)
+
+    @property
+    def _spare_registers(self) -> int:
+        return REGISTER_COUNT - 2 - self.pixels * self.filters - self._operand_registers(self._holds_weights)
+
+    def _weight_words(self, filters: int) -> int:
+        return math.ceil(filters / 2) if self.coding == "nibbles" else filters
+
+    @property
+    def stream_words(self) -> int:
+        return sum(times * (size + self.steps * self._weight_words(size)) for size, times in self.groups)
+
+    @property
+    def cycles(self) -> float:
+        """For one tile of pixels against all filters, up to their sums."""
+        input_cycles = 2 * self.pixels if self.pixels > 1 else 3
+        total = 5.5 * self.widened_bytes / 8
+        for size, times in self.groups:
+            runs = (size + 2 * self.pixels) / (self._spare_registers + 1.7)
+            step = 2 * self.pixels * size + _WEIGHT_CYCLES[self.coding] * size + input_cycles + runs
+            total += times * (self.steps * (step + 1) + 12 + size)
+        return total
+
+    @property
+    def code_bytes(self) -> int:
+        return sum(100 + 60 * self.pixels * size for size, _ in self.groups)
+
+    def stream(self, group: slice) -> np.ndarray:
+        """A group's biases, then its weights, in the order that `sums` reads them."""
+        rows, bias = self.products.weights[group], self.products.bias[group] << self.scale_bits
+        rows = np.pad(rows, ((0, 0), (0, -rows.shape[1] % 4)))
+        if self.coding == "folded":
+            coded, bias = (256 * rows[:, 0::2] + rows[:, 1::2]).astype("<i2"), bias - 127 * rows[:, 1::2].sum(1)
+        elif self.coding == "nibbles":
+            rows = np.pad(rows, ((0, len(rows) % 2), (0, 0)))
+            coded = (rows[0::2] << 4 | rows[1::2] & 15).astype(np.int8)
+        else:
+            coded = rows.astype(np.int8)
+        return words(int32(bias), words(coded).reshape(-1, self.steps).T.astype("<u4"))
+
+    def _input_half(self, r: Routine, word: Register, half: int) -> Register:
+        if half and self.coding == "folded":
+            return r.op("eor", word, 0x007F007F)
+        return r.op("sxtb16", word, *["ror #8"] * half)
+
+    def widen(self, r: Routine, x: Pointer, pixel_bytes: int, widened: Pointer) -> None:
+        for _ in r.walk(self.steps, (x, 4), (widened, 8 * self.pixels)):
+            for pixel in range(self.pixels):
+                word = r.load(x, pixel * pixel_bytes)
+                for half in (0, 1):
+                    r.store(self._input_half(r, word, half), widened, 8 * pixel + 4 * half)
+        r.emit("fence")
+
+    def sums(self, r: Routine, x: Pointer, stream: Pointer, filters: int) -> list[list[Register]]:
+        """The sums of a group, by filter and then by pixel, times 2**scale_bits. Both pointers move past what is read."""
+        sums = [
+            [r.accumulator(bias) for _ in range(self.pixels)]
+            for bias in [r.load(stream, 4 * f) for f in range(filters)]
+        ]
+        stream.skip(4 * filters)
+        for _ in r.repeat(self.steps):
+            self._step(r, x, stream, sums)
+            x.skip(8 * self.pixels if self.pixels > 1 else 4)
+            stream.skip(4 * self._weight_words(filters))
+        return sums
+
+    def _step(self, r: Routine, x: Pointer, stream: Pointer, sums: list[list[Register]]) -> None:
+        load = cache(r.load)
+
+        @cache
+        def value(pixel: int, half: int) -> Register:
+            return load(x, 8 * pixel + 4 * half) if self.pixels > 1 else self._input_half(r, load(x), half)
+
+        @cache
+        def weight_bytes(index: int) -> Register:
+            if self.coding != "nibbles":
+                return load(stream, 4 * index)
+            return r.op("and", r.shift_left(load(stream, index // 2 * 4), index % 2 * 4), 0xF0F0F0F0)
+
+        @cache
+        def weight(index: int, half: int) -> Register:
+            if self.coding == "folded":
+                return r.op("sxtb16", weight_bytes(index)) if half else weight_bytes(index)
+            return r.op("sxtb16", weight_bytes(index), *["ror #8"] * half)
+
+        order = list(product(range(len(sums)), (0, 1), range(self.pixels)))
+        for index, half, pixel in sorted(order, key=lambda each: each[1:]) if self._holds_weights else order:
+            total = sums[index][pixel]
+            r.op("smlad", weight(index, half), value(pixel, half), total, into=total)

@@ -1,0 +1,226 @@
+"""From instructions on virtual registers to a Cortex-M4 function: counts loops, groups loads and assigns registers."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from itertools import accumulate
+
+LOW_REGISTERS = tuple(f"r{number}" for number in range(8))  # Loads and stores that use only these take two bytes.
+HIGH_REGISTERS = ("r12", "lr", "r8", "r9", "r10", "r11")
+REGISTER_COUNT = len(LOW_REGISTERS) + len(HIGH_REGISTERS)
+_SAVED = ("r4", "r5", "r6", "r7", "r8", "r9", "r10", "r11", "lr")
+
+# A loop counts in a register only if that leaves this many spare for grouping loads.
+_SPARE_IN_INNER_LOOP, _SPARE_IN_OUTER_LOOP = 2, 4
+
+
+class Register:
+    """A virtual register."""
+
+
+@dataclass(frozen=True)
+class Address:
+    base: Register | None  # None is the stack pointer.
+    offset: int = 0
+    index: Register | None = None  # Takes the offset's place.
+    index_shift: int = 0
+
+
+Operand = Register | Address | int | str
+
+
+@dataclass(frozen=True)
+class Instruction:
+    """Besides the processor's, there are "copy", which may be merged into its reader, and "loop" and "next"."""
+
+    mnemonic: str
+    operands: tuple[Operand, ...] = ()
+
+    @property
+    def registers(self) -> list[Register]:
+        parts = (p for o in self.operands for p in ((o.base, o.index) if isinstance(o, Address) else (o,)))
+        return [part for part in parts if isinstance(part, Register)]
+
+    @property
+    def is_load(self) -> bool:
+        return self.mnemonic.startswith("ldr")
+
+    @property
+    def is_store(self) -> bool:
+        return self.mnemonic.startswith("str")
+
+    @property
+    def ends_block(self) -> bool:
+        return self.mnemonic in ("loop", "next")
+
+
+def load_constant(target: Register, value: int) -> list[Instruction]:
+    bits = value & 0xFFFF_FFFF
+    for mnemonic, pattern in (("mov", bits), ("mvn", bits ^ 0xFFFF_FFFF)):
+        if pattern < 256 * (pattern & -pattern or 1):  # Eight bits, at any shift.
+            return [Instruction(mnemonic, (target, pattern))]
+    high = [Instruction("movt", (target, bits >> 16))] if bits >> 16 else []
+    return [Instruction("movw", (target, bits & 0xFFFF)), *high]
+
+
+def _loops(code: list[Instruction]) -> list[tuple[int, int]]:
+    """Where each loop starts and ends, inner ones first."""
+    starts, loops = [], []
+    for position, instruction in enumerate(code):
+        if instruction.mnemonic == "loop":
+            starts.append(position)
+        elif instruction.mnemonic == "next":
+            loops.append((starts.pop(), position))
+    return loops
+
+
+def _lifetimes(code: list[Instruction], arguments: list[Register]) -> dict[Register, tuple[int, int]]:
+    """The first and last instruction of each register. One that enters a loop lives to that loop's end."""
+    lives = dict.fromkeys(arguments, (-1, 0))
+    for position, instruction in enumerate(code):
+        for register in instruction.registers:
+            first = lives[register][0] if register in lives else position
+            lives[register] = (first, max(position, first + 1))
+    for start, end in _loops(code):
+        lives.update({r: (first, end) for r, (first, last) in lives.items() if first < start < last < end})
+    return lives
+
+
+def _pressure(code: list[Instruction], arguments: list[Register]) -> list[int]:
+    """How many registers are in use after each instruction."""
+    changes = [0] * (len(code) + 1)
+    for first, last in _lifetimes(code, arguments).values():
+        changes[max(first, 0)] += 1
+        changes[last] -= 1
+    return list(accumulate(changes))
+
+
+def _merge_copies(code: list[Instruction]) -> list[Instruction]:
+    """Let an accumulator's first instruction read its starting value directly."""
+    merged: list[Instruction] = []
+    waiting: dict[Operand, Operand] = {}
+    for instruction in code:
+        if instruction.mnemonic == "copy":
+            waiting[instruction.operands[0]] = instruction.operands[1]
+            continue
+        if instruction.ends_block:
+            merged += [Instruction("mov", copy) for copy in waiting.items()]
+            waiting.clear()
+        elif instruction.operands and instruction.operands[0] in waiting:
+            target, *sources = instruction.operands
+            start = waiting.pop(target)
+            instruction = Instruction(instruction.mnemonic, (target, *(start if s is target else s for s in sources)))
+        merged.append(instruction)
+    return merged
+
+
+def _count_loops(code: list[Instruction], arguments: list[Register], slots: int) -> tuple[list[Instruction], int]:
+    """Give each loop a counter: a register if one can be spared, or else a new slot on the stack."""
+    pressure, before = _pressure(code, arguments), {}
+    for start, end in _loops(code):
+        is_inner = not any(instruction.ends_block for instruction in code[start + 1 : end])
+        spare = _SPARE_IN_INNER_LOOP if is_inner else _SPARE_IN_OUTER_LOOP
+        counter, (count,) = Register(), code[start].operands
+        before[start] = (
+            load_constant(counter, count) if isinstance(count, int) else [Instruction("mov", (counter, count))]
+        )
+        if max(pressure[start:end]) + 1 + spare <= REGISTER_COUNT:
+            pressure[start:end] = [used + 1 for used in pressure[start:end]]
+            before[end] = [Instruction("subs", (counter, counter, 1))]
+        else:
+            slot, left, slots = Address(None, 4 * slots), Register(), slots + 1
+            before[start].append(Instruction("str", (counter, slot)))
+            before[end] = [
+                Instruction("ldr", (left, slot)),
+                Instruction("subs", (left, left, 1)),
+                Instruction("str", (left, slot)),
+            ]
+    counted = []
+    for position, instruction in enumerate(code):
+        counted += [*before[position], Instruction(instruction.mnemonic)] if position in before else [instruction]
+    return counted, slots
+
+
+def _group_loads(code: list[Instruction], arguments: list[Register]) -> list[Instruction]:
+    """Move each load up to the last one while registers allow, because n loads in a row take n + 1 cycles.
+
+    A load passes a store only if their base registers differ, so a routine must not write through one pointer what it
+    then reads through another, without a loop or a fence between them.
+    """
+    grouped: list[Instruction] = []
+    used: list[int] = []
+    run_end: int | None = None
+    changed: set[object] = set()
+    for instruction, pressure in zip(code, _pressure(code, arguments), strict=False):
+        target, address = (*instruction.operands, None, None)[:2]
+        if instruction.is_load:
+            assert isinstance(address, Address)
+            is_free = changed.isdisjoint((address.base or address, address.index))
+            if run_end and is_free and max(used[run_end - 1 :]) < REGISTER_COUNT:
+                grouped.insert(run_end, instruction)
+                used[run_end:] = [count + 1 for count in used[run_end - 1 :]]
+                used[-1], run_end = pressure, run_end + 1
+                changed.add(target)
+                continue
+            run_end, changed = len(grouped) + 1, {target}
+        elif instruction.ends_block or instruction.mnemonic == "fence":
+            run_end = None
+        elif instruction.is_store and isinstance(address, Address):
+            changed.add(address.base or address)
+        elif target:
+            changed.add(target)
+        grouped.append(instruction)
+        used.append(pressure)
+    return grouped
+
+
+def _assign(code: list[Instruction], arguments: list[Register]) -> dict[Register, str]:
+    lives = _lifetimes(code, arguments)
+    near_memory = {
+        r for instruction in code if instruction.is_load or instruction.is_store for r in instruction.registers
+    }
+    names = dict(zip(arguments, LOW_REGISTERS, strict=False))
+    free_from = dict.fromkeys(LOW_REGISTERS + HIGH_REGISTERS, -1) | {names[r]: lives[r][1] for r in arguments}
+    for register, (first, last) in lives.items():
+        if register not in names:
+            order = LOW_REGISTERS + HIGH_REGISTERS if register in near_memory else HIGH_REGISTERS + LOW_REGISTERS
+            free = [name for name in order if free_from[name] <= first]
+            assert free, "a kernel asked for more registers than the processor has"
+            # Saving one more register on entry costs more than a longer encoding does.
+            names[register] = min(free, key=lambda name: free_from[name] < 0 and name in _SAVED)
+            free_from[names[register]] = last
+    return names
+
+
+def _spell(operand: Operand, names: dict[Register, str]) -> str:
+    if isinstance(operand, Register):
+        return names[operand]
+    if isinstance(operand, Address):
+        base = names[operand.base] if operand.base else "sp"
+        if operand.index:
+            return f"[{base}, {names[operand.index]}, lsl #{operand.index_shift}]".replace(", lsl #0", "")
+        return f"[{base}, #{operand.offset}]"
+    return operand if isinstance(operand, str) else f"#{operand}"
+
+
+def schedule(code: list[Instruction], arguments: list[Register], slots: int) -> list[str]:
+    """The lines of a whole function that follows the Arm calling convention and uses that many stack slots."""
+    code, slots = _count_loops(_merge_copies(code), arguments, slots)
+    code = _group_loads(code, arguments)
+    names = _assign(code, arguments)
+    lines, depth = [], 0
+    for instruction in code:
+        if instruction.mnemonic == "loop":
+            depth += 1
+            lines.append(f"{depth}:")
+        elif instruction.mnemonic == "next":
+            lines.append(f"bne {depth}b")
+            depth -= 1
+        elif instruction.mnemonic != "fence":
+            lines.append(f"{instruction.mnemonic} {', '.join(_spell(o, names) for o in instruction.operands)}")
+    if slots:
+        lines = [f"sub sp, #{4 * slots}", *lines, f"add sp, #{4 * slots}"]
+    if saved := [name for name in _SAVED if name in names.values()]:
+        kept = [name for name in saved if name != "lr"]
+        return [f"push {{{', '.join([*kept, 'lr'])}}}", *lines, f"pop {{{', '.join([*kept, 'pc'])}}}"]
+    return [*lines, "bx lr"]

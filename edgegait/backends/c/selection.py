@@ -1,0 +1,107 @@
+"""Choosing steps and kernels: the least cost in time and flash, within a budget of RAM."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cache, partial
+
+from edgegait.backends.c.calls import Schedule
+from edgegait.backends.c.kernel import Kernel, candidates, constant_bytes
+from edgegait.backends.c.storage import Storage
+from edgegait.backends.c.strips import Stage, in_strips, is_row_wise
+from edgegait.ir import Graph
+from edgegait.ops.linear import Conv
+
+_LONGEST_STEP_NODES = 3
+_STRIP_COUNTS = (2, 3, 4, 6, 8, 12, 16, 24, 32, 48, 64)
+_WAIT_CYCLES_PER_FLASH_READ = 0.5  # Enough to break near-ties in favour of reading weights less often.
+_CYCLES_PER_EXCESS_BYTE = 1e6
+
+
+@dataclass(frozen=True)
+class Goal:
+    ram_share: float  # Of what an interpreter needs for the same graph.
+    flash_weight: float  # One per cent of flash is worth this many per cent of time.
+
+
+GOALS = {"speed": Goal(ram_share=0.68, flash_weight=0.4), "size": Goal(ram_share=0.4, flash_weight=6)}
+
+
+class Selector:
+    def __init__(self, graph: Graph, storage: Storage, goal: Goal) -> None:
+        self.graph, self.storage, self.nodes = graph, storage, storage.nodes
+        flash_bytes = sum(constant_bytes(node) + 800 for node in self.nodes)
+        cycles = graph.macs + 10 * sum(node.output.size for node in self.nodes)
+        self.cycles_per_byte = goal.flash_weight * cycles / flash_bytes
+        self.target_bytes = int(goal.ram_share * self._interpreter_bytes()) - 256  # The rest is for the stack.
+        self._kernels = cache(candidates)
+        self._in_strips = cache(self._cut)
+
+    def _interpreter_bytes(self) -> int:
+        """A low estimate: every layer's inputs and output side by side, and records for its layers and filters."""
+        tensors = zip(self.storage.live_bytes, self.nodes, strict=False)
+        side_by_side = max(live + self.storage.size_bytes(node.output) for live, node in tensors)
+        filters = sum(node.output.shape[-1] for node in self.nodes if isinstance(node.op, Conv))
+        return side_by_side + 8 * filters + 120 * len(self.nodes) + 1000
+
+    def select(self, budget_bytes: int) -> list[Schedule]:
+        """Steps that cover all nodes. Where none fits the budget, the one that exceeds it least is taken."""
+        price = partial(self._price, budget_bytes=budget_bytes)
+        whole = [[Schedule.single((node,), k) for k in self._kernels((node,))] for node in self.nodes]
+        is_tight = [self.storage.peak_bytes(min(options, key=self._cost)) > budget_bytes for options in whole]
+        best: list[tuple[float, Schedule | None]] = [(0.0, None)]
+        for stop in range(1, len(self.nodes) + 1):
+            totals = []
+            for start in range(max(0, stop - _LONGEST_STEP_NODES), stop):
+                nodes = tuple(self.nodes[start:stop])
+                if self.storage.is_chain(nodes, self.graph):
+                    options = [Schedule.single(nodes, kernel) for kernel in self._kernels(nodes)]
+                    if any(is_tight[start:stop]) and all(map(is_row_wise, nodes)):
+                        options += self._strip_options(nodes, budget_bytes)
+                    totals += [(best[start][0] + price(option), option) for option in options]
+            best.append(min(totals, key=lambda total: total[0]))
+        steps: list[Schedule] = []
+        while step := best[-1][1]:
+            steps.append(step)
+            del best[-len(step.nodes) :]
+        return steps[::-1]
+
+    def _cost(self, option: Schedule | Kernel, calls: int = 1) -> float:
+        cycles = option.cycles + _WAIT_CYCLES_PER_FLASH_READ * option.flash_reads
+        return cycles * calls + self.cycles_per_byte * option.flash_bytes
+
+    def _price(self, schedule: Schedule, budget_bytes: int) -> float:
+        return self._cost(schedule) + _CYCLES_PER_EXCESS_BYTE * max(0, self.storage.peak_bytes(schedule) - budget_bytes)
+
+    def _strip_options(self, nodes: Stage, budget_bytes: int) -> Iterator[Schedule]:
+        """Ever thinner strips, until the fastest kernels fit."""
+        height = nodes[-1].output.shape[0]
+        heights = [math.ceil(height / count) for count in _STRIP_COUNTS]
+        # Some kernels work on pairs of rows.
+        for rows in sorted({r for rows in heights for r in (rows, rows + rows % 2) if r < height}, reverse=True):
+            fastest = self._in_strips(nodes, rows, math.inf)
+            if fastest is None:
+                continue
+            yield fastest
+            excess = self.storage.peak_bytes(fastest) - budget_bytes
+            if excess <= 0 and rows % 2 == 0:
+                return
+            if excess > 0 and (frugal := self._in_strips(nodes, rows, max(0, fastest.scratch_bytes - excess))):
+                yield frugal
+
+    def _cut(self, nodes: Stage, rows: int, scratch_bytes: float) -> Schedule | None:
+        stages: list[Stage] = []
+        for node in nodes:
+            if stages and self._kernels((*stages[-1], node)):
+                stages[-1] += (node,)
+            else:
+                stages.append((node,))
+        calls = math.ceil(nodes[-1].output.shape[0] / rows)
+
+        def choose(stage: Stage) -> Kernel | None:
+            def order(kernel: Kernel) -> tuple[float, float]:
+                return max(0, kernel.scratch_bytes - scratch_bytes), self._cost(kernel, calls)
+
+            return min(candidates(stage), key=order, default=None)
+
+        return in_strips(stages, rows, choose)

@@ -1,0 +1,133 @@
+"""Running layers a few rows at a time.
+
+Kernels know nothing of this: a strip is an ordinary node with fewer rows and other padding. Cutting one layer bounds
+its scratch memory. Interleaving several keeps only a few rows of the tensors between them.
+"""
+
+from collections.abc import Callable
+from dataclasses import replace
+
+from edgegait.backends.c.calls import Call, Schedule, Span
+from edgegait.backends.c.kernel import Kernel, inputs_of
+from edgegait.backends.c.kernels.movement import copy_kernel
+from edgegait.ir import Node, Op, Tensor
+from edgegait.ops.activations import Pointwise
+from edgegait.ops.arithmetic import Binary
+from edgegait.ops.common import Window
+from edgegait.ops.linear import Conv, Dense
+from edgegait.ops.pooling import Pool
+
+Stage = tuple[Node, ...]  # What one kernel computes.
+
+
+class _NoStrips(Exception):
+    """These layers cannot be cut so."""
+
+
+def is_row_wise(node: Node) -> bool:
+    """Whether a few rows of the output need only a few rows of each activation, and all of each constant."""
+    shape = node.output.shape
+    if len(shape) < 2 or shape[0] < 2:
+        return False
+    if isinstance(node.op, Binary):
+        return all(
+            len(t.shape) < len(shape) or t.shape[0] == 1 if t.is_constant else t.shape == shape for t in node.inputs
+        )
+    return isinstance(node.op, Conv | Dense | Pool | Pointwise)
+
+
+def _window(node: Node) -> Window | None:
+    if isinstance(node.op, Conv):
+        return node.op.window(node.inputs[1])
+    return node.op.window if isinstance(node.op, Pool) else None
+
+
+def _stride(node: Node) -> int:
+    return window.strides[0] if (window := _window(node)) else 1
+
+
+def _crop(node: Node, rows: range) -> tuple[Op, range]:
+    """The operator that computes only these rows, and the rows that it reads."""
+    window = _window(node)
+    if window is None:
+        return node.op, rows
+    first = rows.start * window.strides[0] - window.pads[0][0]
+    stop = first + (len(rows) - 1) * window.strides[0] + window.spans[0]
+    real = range(max(first, 0), min(stop, node.inputs[0].shape[0]))
+    if not real:
+        raise _NoStrips
+    pads = ((real.start - first, stop - real.stop), *window.pads[1:])
+    changes = {"pads": pads} if isinstance(node.op, Conv) else {"window": replace(window, pads=pads)}
+    return replace(node.op, **changes), real
+
+
+def _with_rows(tensor: Tensor, rows: int) -> Tensor:
+    return replace(tensor, shape=(rows, *tensor.shape[1:]))
+
+
+class _Cutter:
+    """Computes the strips of one stage in order."""
+
+    def __init__(self, stage: Stage, strip_rows: int, choose: Callable[[Stage], Kernel | None]) -> None:
+        self.stage, self.output, self.strip_rows, self.choose = stage, stage[-1].output, strip_rows, choose
+        self.held = range(0)  # The rows in the output's buffer, if that is a row buffer.
+        self._versions: dict[object, tuple[Kernel | None, Stage]] = {}
+
+    def next_strip(self) -> tuple[Kernel, Stage, range, range]:
+        """The kernel, its nodes, the rows that it reads and the rows that it writes."""
+        written = range(self.held.stop, min(self.held.stop + self.strip_rows, self.output.shape[0]))
+        crops, rows = [], written
+        for node in reversed(self.stage):
+            op, read = _crop(node, rows)
+            crops.insert(0, (op, len(read), len(rows)))
+            rows = read
+        key = tuple(crops)
+        if key not in self._versions:
+            copies = {tensor: _with_rows(tensor, len(rows)) for tensor in inputs_of(self.stage)}
+            nodes = []
+            for node, (op, _, count) in zip(self.stage, crops, strict=True):
+                copies[node.output] = _with_rows(node.output, count)
+                nodes.append(Node(node.name, op, tuple(copies.get(t, t) for t in node.inputs), copies[node.output]))
+            self._versions[key] = self.choose(tuple(nodes)), tuple(nodes)
+        kernel, version = self._versions[key]
+        if kernel is None:
+            raise _NoStrips
+        return kernel, version, rows, written
+
+
+def _span(tensor: Tensor, rows: range, first_held: int = 0) -> Span:
+    row_bytes = tensor.size_bytes // tensor.shape[0]
+    return Span(tensor, rows.start * row_bytes, len(rows) * row_bytes, (rows.start - first_held) * row_bytes)
+
+
+def in_strips(stages: list[Stage], strip_rows: int, choose: Callable[[Stage], Kernel | None]) -> Schedule | None:
+    """Interleave stages that each feed only the next, so that the last writes `strip_rows` rows at a time."""
+    cutters: list[_Cutter] = []
+    for stage in reversed(stages):
+        cutters.insert(0, _Cutter(stage, strip_rows, choose))
+        for node in stage:
+            strip_rows *= _stride(node)
+    calls: list[Call] = []
+
+    def run_strip(index: int, first_wanted: int) -> None:
+        """Add one strip of a stage, whose reader wants no row before `first_wanted`."""
+        cutter, source = cutters[index], cutters[index - 1] if index else None
+        kernel, nodes, read, written = cutter.next_strip()
+        while source and source.held.stop < read.stop:
+            run_strip(index - 1, read.start)
+        kept = range(min(max(first_wanted, cutter.held.start), written.start), written.start)
+        if kept and kept.start > cutter.held.start:
+            old, new = _span(cutter.output, kept, cutter.held.start), _span(cutter.output, kept, kept.start)
+            calls.append(Call(copy_kernel(new.size_bytes), (), (old,), new))
+        cutter.held = range(kept.start, written.stop)
+        reads = (
+            _span(t, read, source.held.start if source and t is source.output else 0) for t in inputs_of(cutter.stage)
+        )
+        calls.append(Call(kernel, nodes, tuple(reads), _span(cutter.output, written, kept.start)))
+
+    try:
+        while cutters[-1].held.stop < cutters[-1].output.shape[0]:
+            run_strip(len(cutters) - 1, 0)
+    except _NoStrips:
+        return None
+    return Schedule(tuple(node for stage in stages for node in stage), tuple(calls))

@@ -1,0 +1,112 @@
+"""A C file in the making: its tables, helpers and routines, each defined once and before its first use."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable
+from dataclasses import dataclass, field
+from itertools import count, groupby
+from typing import Any
+
+import jinja2
+import numpy as np
+
+from edgegait.backends.c import text
+from edgegait.backends.c.assembly import Routine
+from edgegait.ir import Node
+from edgegait.ir.fixedpoint import sigmoid_table
+
+TUNED, PORTABLE = frozenset({"tuned"}), frozenset({"portable"})
+BOTH = TUNED | PORTABLE
+
+TEMPLATES = jinja2.Environment(
+    loader=jinja2.PackageLoader("edgegait.backends.c"), undefined=jinja2.StrictUndefined, line_statement_prefix="%"
+)
+TEMPLATES.filters.update(literal=text.literal, comment=text.comment, string=text.string, c_type=text.c_type, text=str)
+TEMPLATES.globals.update(clamped=text.clamped, sigmoid_table=sigmoid_table)
+
+
+@dataclass
+class Definition:
+    name: str
+    code: str
+    needs: list[Definition]
+    builds: frozenset[str] = field(default_factory=frozenset)  # A compiler warns of a definition that is not used.
+
+    def use_in(self, builds: frozenset[str]) -> None:
+        self.builds |= builds
+        for needed in self.needs:
+            needed.use_in(builds)
+
+
+class Unit:
+    def __init__(self, name: str, cycles_per_byte: float) -> None:
+        self.name = name
+        self.cycles_per_byte = cycles_per_byte  # What a byte of code must save for a loop to be unrolled.
+        self.layer = ""  # Starts the names of new definitions.
+        self.calls = 1  # How often the body being written runs in one prediction.
+        self.builds = BOTH  # Which builds that body is for.
+        self.definitions: dict[Hashable, Definition] = {}
+        self._names: set[str] = set()
+        self._needs: list[list[Definition]] = []
+
+    def render(self, block: str, /, **context: Any) -> str:
+        """Fill in "file.block": a block of templates/file.c.j2, which sees this unit as `c`."""
+        file, name = block.split(".")
+        template = TEMPLATES.get_template(f"{file}.c.j2")
+        return "".join(template.blocks[name](template.new_context({"c": self, **context})))
+
+    def use(self, block: str) -> str:
+        """The name of the helper that a block defines. The block sees that name as `name`."""
+        return self.define(block, block.split(".")[1], lambda name: text.indent(self.render(block, name=name)))
+
+    def table(self, purpose: str, values: Any, dtype: Any = None) -> str:
+        """The name of a flat constant array."""
+        array = np.asarray(values).astype(dtype or np.asarray(values).dtype)
+
+        def code(name: str) -> str:
+            return f"static const {text.c_type(array.dtype)} {name}[{array.size}] = {{\n{text.initializer(array)}\n}};"
+
+        return self.define((array.dtype, array.tobytes()), f"{self.layer}_{purpose}", code)
+
+    def operand(self, node: Node, index: int) -> str:
+        """The name of a node's input: its parameter, or a table if it is constant."""
+        if node.inputs[index].is_constant:
+            return self.table("constant", node.inputs[index].values)
+        return f"x{sum(not tensor.is_constant for tensor in node.inputs[:index])}"
+
+    def routine(self, purpose: str, write: Callable[[Routine], None], calls: float = 1) -> str:
+        """The name of the assembly function that `write` describes, which the current body calls that many times."""
+        routine = Routine(self.calls * calls, self.cycles_per_byte)
+        write(routine)
+        lines = tuple(routine.assemble())
+
+        def code(name: str) -> str:
+            return self.render("file.routine", name=name, parameters=routine.parameters, lines=lines).strip()
+
+        return self.define(lines, f"{self.layer}_{purpose}", code)
+
+    def define(self, key: Hashable, purpose: str, code: Callable[[str], str]) -> str:
+        """The name of the definition with this key. `code` writes it, given its name, if it is new."""
+        if key not in self.definitions:
+            stem = f"{self.name}_{purpose}"
+            name = next(n for k in count(1) if (n := stem if k == 1 else f"{stem}_{k}") not in self._names)
+            self._names.add(name)
+            self._needs.append([])
+            self.definitions[key] = Definition(name, code(name), self._needs.pop())
+        definition = self.definitions[key]
+        if self._needs:
+            self._needs[-1].append(definition)
+        definition.use_in(self.builds)
+        return definition.name
+
+    def function(self, purpose: str, heading: Callable[[str], str], bodies: dict[frozenset[str], str]) -> str:
+        """Define a function that has one body, or a tuned body and its twin."""
+        body = bodies.get(BOTH) or f"#if {self.name}_TUNED\n{bodies[TUNED]}\n#else\n{bodies[PORTABLE]}\n#endif"
+        return self.define(object(), purpose, lambda name: text.indent(f"{heading(name)}\n{{\n{body}\n}}"))
+
+    def source(self) -> str:
+        guards = {TUNED: f"#if {self.name}_TUNED\n{{}}\n#endif", PORTABLE: f"#if !{self.name}_TUNED\n{{}}\n#endif"}
+        return "\n\n".join(
+            guards.get(builds, "{}").format("\n\n".join(definition.code for definition in run))
+            for builds, run in groupby(self.definitions.values(), lambda definition: definition.builds)
+        )
