@@ -6,11 +6,11 @@ from torch import Tensor, nn
 from edgegait.gait.network import Network, Schedule, Standardise
 
 # (filters, kernel, stride, dilation). Even kernels fill the processor's two-way multiply.
-LAYERS = ((32, 6, 2, 1), (40, 4, 2, 1), (40, 4, 1, 1), (56, 4, 1, 1))
+LAYERS = ((24, 6, 2, 1), (32, 4, 1, 1), (40, 4, 2, 1), (40, 4, 1, 1), (64, 2, 1, 4))
 
 
 class GaitNet(Network):
-    schedule = Schedule(epochs=100, learning_rate=1e-2)
+    schedule = Schedule(epochs=100, adam_rate=6e-3, muon_rate=0.05)
 
     def __init__(self, x: np.ndarray, outputs: int) -> None:
         super().__init__()

@@ -4,6 +4,7 @@ import pkgutil
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from functools import partial
 from itertools import islice
 from typing import ClassVar
 
@@ -18,24 +19,36 @@ from edgegait.data.splits import Samples
 from edgegait.frontends import onnx, pytorch
 from edgegait.gait.balance import smote
 from edgegait.gait.batches import Batches
+from edgegait.gait.muon import Muon
 from edgegait.gait.options import NETWORKS, Options
 from edgegait.gait.progress import progress
 from edgegait.spec import Spec
 
 SMOOTHING = 0.1
+_WARM_UP = 0.15
 
 
 @dataclass(frozen=True)
 class Schedule:
     epochs: int
-    learning_rate: float
+    adam_rate: float
+    muon_rate: float
     batch_size: int = 128
-    weight_decay: float = 0.05
+    weight_decay: float = 0.1
     step_limits: tuple[int, int] = (300, 20_000)  # Few recordings need more epochs, and many need fewer.
 
     def steps(self, windows: int, epochs: int | None) -> int:
         per_epoch = max(1, windows // self.batch_size)
         return epochs * per_epoch if epochs else int(np.clip(self.epochs * per_epoch, *self.step_limits))
+
+    def optimizers(self, parameters: list[nn.Parameter]) -> list[torch.optim.Optimizer]:
+        """Muon for the hidden layers' weights. AdamW for the rest: vectors, and the first and last matrix."""
+        hidden = [parameter for parameter in parameters if parameter.ndim > 1][1:-1]
+        rest = [parameter for parameter in parameters if not any(parameter is weight for weight in hidden)]
+        return [
+            Muon(hidden, self.muon_rate, self.weight_decay),
+            torch.optim.AdamW(rest, self.adam_rate, weight_decay=self.weight_decay, fused=True),
+        ]
 
 
 class Standardise(nn.Module):
@@ -60,21 +73,19 @@ class Network(nn.Module):
 
     def learn(self, batches: Batches, epochs: int | None, title: str) -> None:
         """Train the parameters that are not frozen, with a learning rate that rises and then falls to nothing."""
-        schedule, steps = self.schedule, self.schedule.steps(len(batches), epochs)
+        steps = self.schedule.steps(len(batches), epochs)
         parameters = [parameter for parameter in self.parameters() if parameter.requires_grad]
-        optimizer = torch.optim.AdamW(
-            parameters, schedule.learning_rate, weight_decay=schedule.weight_decay, fused=True
-        )
-        rate = torch.optim.lr_scheduler.LambdaLR(
-            optimizer, lambda step: np.interp(step + 1, [0, 0.15 * steps, steps + 1], [0, 1, 0])
-        )
+        optimizers = self.schedule.optimizers(parameters)
+        ramp = partial(np.interp, xp=[-1, _WARM_UP * steps, steps], fp=[0, 1, 0])
+        rates = [torch.optim.lr_scheduler.LambdaLR(optimizer, ramp) for optimizer in optimizers]
         self.train()
-        for x, y in progress(islice(batches.of_size(schedule.batch_size), steps), title, steps):
-            optimizer.zero_grad()
+        for x, y in progress(islice(batches.of_size(self.schedule.batch_size), steps), title, steps):
+            self.zero_grad()
             classification_loss(self(x), y).backward()
             nn.utils.clip_grad_norm_(parameters, 1.0, foreach=True)
-            optimizer.step()
-            rate.step()
+            for optimizer, rate in zip(optimizers, rates, strict=True):
+                optimizer.step()
+                rate.step()
         self.eval()
 
     def scores(self, x: np.ndarray) -> np.ndarray:

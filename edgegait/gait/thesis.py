@@ -11,7 +11,7 @@ UNITS = 64
 
 
 class LstmOnly(Network):
-    schedule = Schedule(epochs=10, learning_rate=1e-2, batch_size=64, step_limits=(200, 2_500))
+    schedule = Schedule(epochs=10, adam_rate=1e-2, muon_rate=0.03, batch_size=64, step_limits=(200, 2_000))
 
     def __init__(self, x: np.ndarray, outputs: int) -> None:
         super().__init__()
@@ -26,7 +26,7 @@ class LstmOnly(Network):
 class CnnFixLstm(Network):
     """A trained `LstmOnly`'s recurrent layers, frozen, beside a convolutional branch."""
 
-    schedule = Schedule(epochs=15, learning_rate=5e-3, batch_size=64, step_limits=(200, 3_500))
+    schedule = Schedule(epochs=15, adam_rate=5e-3, muon_rate=0.03, batch_size=64, step_limits=(200, 3_000))
 
     def __init__(self, x: np.ndarray, outputs: int) -> None:
         super().__init__()
