@@ -143,6 +143,10 @@ class Op:
         """Multiply-accumulates for one sample."""
         return 0
 
+    def noise(self, node: Node) -> float:
+        """The absolute error that float32 rounding may leave, where large terms cancel to a small output."""
+        return 0.0
+
 
 @dataclass(frozen=True, eq=False)
 class Node:

@@ -1,6 +1,7 @@
 """Exact rewrites from graph to graph. Float results change only by rounding, and integer results not at all."""
 
 from edgegait.ir import Graph, verify
+from edgegait.passes.dead_channels import remove_dead_channels
 from edgegait.passes.folding import fold
 from edgegait.passes.fusion import fuse
 from edgegait.passes.layout import settle_layout
@@ -17,4 +18,4 @@ def optimize(graph: Graph) -> Graph:
             graph = verify(step(graph))
         if [node.output.name for node in graph.nodes] == before:
             break
-    return graph
+    return verify(remove_dead_channels(graph))
