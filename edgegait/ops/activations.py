@@ -75,7 +75,7 @@ class Clamp(Activation):
         return clamp(x, self.bounds)
 
     def table(self, node: Node) -> np.ndarray:
-        return to_int8(Rescale.of(np.float32(scale_ratio(node)))(every_step(node)), node.output, self.bounds)
+        return to_int8(Rescale.of(scale_ratio(node))(every_step(node)), node.output, self.bounds)
 
 
 @dataclass(frozen=True)
@@ -86,9 +86,9 @@ class LeakyRelu(Activation):
         return array_namespace(x).where(x < 0, self.slope * x, x)
 
     def table(self, node: Node) -> np.ndarray:
-        steps, scale = every_step(node), np.float32(node.inputs[0].q.scale)
-        ratios = np.where(steps < 0, scale * np.float32(self.slope), scale) / np.float32(node.output.q.scale)
-        return to_int8(Rescale.of(ratios)(steps), node.output)
+        steps, scale = every_step(node), node.inputs[0].q.scale
+        ratios = np.where(steps < 0, scale * float(np.float32(self.slope)), scale) / node.output.q.scale
+        return to_int8(np.sign(ratios).astype(np.int64) * Rescale.of(np.abs(ratios))(steps), node.output)
 
 
 @dataclass(frozen=True)
@@ -156,8 +156,8 @@ class HardSwish(Activation):
         return x * (x / 6 + 0.5).clip(0, 1)
 
     def has_micro_kernel(self, node: Node) -> bool:
-        """TFLite Micro's 16-bit kernel cannot shift its result left."""
-        return float(np.float32(scale_ratio(node))) < 128
+        """TFLite Micro's 16-bit kernel holds only between these ratios of scales."""
+        return 1 / 256 <= scale_ratio(node) <= 127
 
     def table(self, node: Node) -> np.ndarray:
         if not self.has_micro_kernel(node):

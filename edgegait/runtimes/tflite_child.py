@@ -8,20 +8,24 @@ from collections.abc import Iterator
 from itertools import count
 from pathlib import Path
 
+import flatbuffers
 import numpy as np
 
 
 def micro(content: bytes, x: np.ndarray, tensors: tuple[int, ...], arena_bytes: int) -> Iterator[list[np.ndarray]]:
-    from tflite_micro.python.tflite_micro.runtime import Interpreter, InterpreterConfig
+    from tflite_micro.python.tflite_micro.runtime import Interpreter, convert_bytearray_to_object
 
-    config = InterpreterConfig.kPreserveAllTensors if tensors else InterpreterConfig.kAllocationRecording
-    interpreter = Interpreter.from_bytes(content, arena_size=arena_bytes, intrepreter_config=config)
+    if tensors:  # They become outputs, since the interpreter's own way to keep tensors stops at 1024.
+        model, builder = convert_bytearray_to_object(content), flatbuffers.Builder()
+        model.subgraphs[0].outputs = tensors
+        builder.Finish(model.Pack(builder), b"TFL3")
+        content = bytes(builder.Output())
+    interpreter = Interpreter.from_bytes(content, arena_size=arena_bytes)
     for sample in x:
         interpreter.reset()
         interpreter.set_input(sample.reshape(interpreter.get_input_details(0)["shape"]), 0)
         interpreter.invoke()
-        results = [interpreter.GetTensor(index, 0)["tensor_data"] for index in tensors] or [interpreter.get_output(0)]
-        yield [result.copy() for result in results]
+        yield [interpreter.get_output(position).copy() for position in range(len(tensors) or 1)]
 
 
 def micro_arena(content: bytes, ample_bytes: int) -> Iterator[list[int]]:

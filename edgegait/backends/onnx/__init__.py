@@ -67,10 +67,12 @@ def _lower(graph: Graph) -> tuple[Scope, dict[Tensor, Value], list[Refusal]]:
     scope, refused = Scope(), []
     values = {graph.input: Value(scope, "input", np.dtype(np.float32))}
     for node in graph.nodes:
-        scope.layer, inputs = node.name, [values[tensor] for tensor in node.activations]
+        first, inputs = len(scope.nodes), [values[tensor] for tensor in node.activations]
         try:
             values[node.output] = lowering.find(node.op)(node.op, node, *inputs).astype(node.output.dtype)
         except Refused as refusal:
             refused.append(refusal.of(node))
             values[node.output] = scope.fresh(node.output.dtype)
+        for written in scope.nodes[first : first + 1]:
+            written.name = f"{node.name}/{first}"
     return scope, values, refused

@@ -58,13 +58,12 @@ def element_type(dtype: Any) -> int:
 class Scope:
     """A graph being written. The body of a loop shares the names and constants of the graph around it."""
 
-    layer: str = ""  # Names the nodes that are added next.
     nodes: list[onnx.NodeProto] = field(default_factory=list)
     constants: dict[tuple[Any, ...], onnx.TensorProto] = field(default_factory=dict)
     numbers: Iterator[int] = field(default_factory=count)
 
     def inner(self) -> Scope:
-        return Scope(self.layer, [], self.constants, self.numbers)
+        return Scope([], self.constants, self.numbers)
 
     def fresh(self, dtype: Any) -> Value:
         return Value(self, f"t{next(self.numbers)}", np.dtype(dtype))
@@ -80,9 +79,9 @@ class Scope:
     def ops(self, kind: str, inputs: Sequence[Any], dtypes: Sequence[Any], **attributes: Any) -> list[Value]:
         """A node with one output for each dtype. An input may be a Value, a constant, or None if it is absent."""
         given = [x if x is None or isinstance(x, Value) else self.constant(x) for x in inputs]
-        outputs, name = [self.fresh(dtype) for dtype in dtypes], f"{self.layer}/{next(self.numbers)}"
+        outputs = [self.fresh(dtype) for dtype in dtypes]
         names = ["" if x is None else x.name for x in given]
-        self.nodes.append(helper.make_node(kind, names, [y.name for y in outputs], name, **attributes))
+        self.nodes.append(helper.make_node(kind, names, [y.name for y in outputs], **attributes))
         return outputs
 
 
@@ -117,9 +116,10 @@ class Value(NDArrayOperatorsMixin):
         return self.reduce("max", axis, keepdims)
 
     def clip(self, low: Any, high: Any) -> Value:
-        x: Any = self
-        x = x if low in (None, -np.inf) else np.maximum(x, low)
-        return x if high in (None, np.inf) else np.minimum(x, high)
+        limits = [None if limit is None or np.isinf(limit) else self.dtype.type(limit) for limit in (low, high)]
+        if limits == [0, None] and self.dtype.kind == "f":
+            return self.op("Relu")
+        return self if limits == [None, None] else self.op("Clip", *limits)
 
     def __getitem__(self, index: Value) -> Value:
         return self.op("Gather", index)

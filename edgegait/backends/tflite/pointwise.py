@@ -64,10 +64,10 @@ def _pointwise(op: ops.Pointwise, node: Node, x: Value) -> Value:
             pass
         case ops.LeakyRelu(slope):
             return x.apply("LEAKY_RELU", quant=quant, options=schema.LeakyReluOptionsT(slope))
-        case ops.Clamp((low, high)) if low >= 0:  # RELU rescales; TFLite Micro's RELU6 does not.
-            return limited(x.apply("RELU", quant=quant), (low or -math.inf, high))
-        case ops.Clamp(bounds) if x.quant == quant:
-            return limited(x, bounds)
+        case ops.Clamp((0, high)):  # RELU rescales; TFLite Micro's RELU6 does not.
+            return limited(x.apply("RELU", quant=quant), (-math.inf, high))
+        case ops.Clamp(bounds):
+            return limited(x if x.quant == quant else x.apply("QUANTIZE", quant=quant), bounds)
         case _ if op in _KERNELS:
             return x.apply(_KERNELS[op], quant=quant)
     return _looked_up(x, op.table(node), quant) if quant else _composed(op, x)
