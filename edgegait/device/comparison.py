@@ -24,7 +24,8 @@ def differences(actual: np.ndarray, expected: np.ndarray, *, exact: bool) -> np.
 
 def compare_layers(graph: Graph, x: np.ndarray, seen: dict[Tensor, np.ndarray]) -> None:
     """Check each tensor that the device showed against the reference, computed from the device's own earlier values."""
-    values, rounded = {graph.input: x}, set()
+    values = {graph.input: x}
+    rounded: set[Tensor] = set()  # Not shown by the device, and downstream of float arithmetic.
     for node in graph.nodes:
         output = node.output
         values[output] = expected = node.run(*(values[tensor] for tensor in node.activations))

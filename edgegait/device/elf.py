@@ -27,6 +27,7 @@ class Section(NamedTuple):
 class Elf:
     image: bytes  # The file itself.
     machine: str
+    is_linked: bool
     sections: tuple[Section, ...]  # Those that take memory on the chip.
     symbols: dict[str, Symbol]
 
@@ -53,7 +54,7 @@ class Elf:
                     address = symbol["st_value"] & ~(kind == "STT_FUNC")
                     symbols[symbol.name] = Symbol(address, symbol["st_size"])
                     symbols.setdefault(symbol.name.partition(".")[0], symbols[symbol.name])
-        return cls(image, file["e_machine"], sections, symbols)
+        return cls(image, file["e_machine"], file["e_type"] == "ET_EXEC", sections, symbols)
 
     @property
     def flash_bytes(self) -> int:

@@ -1,4 +1,4 @@
-"""The cycle model: what a run of Cortex-M4 instructions costs with no wait states. docs/measurement.md has the table."""
+"""The cycle model: what a run of Cortex-M4 instructions costs with no wait states."""
 
 from typing import NamedTuple
 

@@ -91,7 +91,7 @@ def link_each(
         # Without -g, zig strips the symbols.
         linker = [zig(), "cc", *_ZIG_TARGET, "-Os", "-g", *([] if libraries else ["-nostdlib"])]
     with workspace(files) as folder:
-        objects = []
+        objects: list[str] = []
         for name in files:
             if language := _LANGUAGE_FLAGS.get(Path(name).suffix):
                 objects.append(f"{len(objects)}.o")

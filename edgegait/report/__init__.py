@@ -1,0 +1,1 @@
+"""One record of a compile, how its figures are derived, and its renderings."""

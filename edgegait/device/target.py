@@ -1,0 +1,99 @@
+"""A board: its memory, what already occupies it, its speed and its sensors."""
+
+from collections.abc import Collection
+from pathlib import Path
+from typing import Literal, Self
+
+from pydantic import Field, NonNegativeFloat, PositiveFloat, model_validator
+
+from edgegait.device.quantities import Bytes
+from edgegait.device.validation import read_toml, suggestion, validate
+from edgegait.errors import InputError
+from edgegait.spec import Record
+
+_PACKAGE = Path(__file__).resolve().parents[1]
+# A wheel has the folder inside the package, and a checkout beside it.
+_FOLDER = _PACKAGE / "targets" if (_PACKAGE / "targets").is_dir() else _PACKAGE.parent / "targets"
+
+Figure = Literal["clock_mhz", "flash", "ram", "flash_wait_states", "active_power_mw"]
+
+
+class Reserved(Record):
+    """Memory that the model cannot have."""
+
+    name: str
+    flash: Bytes = 0
+    ram: Bytes = 0
+    option: str | None = None  # It counts only with `--include OPTION`.
+    in_firmware: bool = False  # It is linked into the application, so `--firmware` replaces it.
+    estimated: bool = False
+    source: str = ""
+
+
+class Imu(Record):
+    name: str  # The board's revision.
+    part: str
+    rate_hz: PositiveFloat
+    library: str | None = None  # For Arduino.
+    accelerometer_range_g: PositiveFloat | None = None
+    gyroscope_range_dps: PositiveFloat | None = None
+    source: str = ""
+
+
+class Target(Record):
+    format_version: Literal[1] = 1
+    name: str
+    title: str = ""
+    core: Literal["cortex-m4f"] = "cortex-m4f"
+    clock_mhz: float = Field(ge=0.001, le=2000)
+    flash: Bytes = Field(gt=0)
+    ram: Bytes = Field(gt=0)
+    flash_wait_states: NonNegativeFloat = Field(2, le=100)  # Cycles added to each read of a constant.
+    active_power_mw: PositiveFloat | None = Field(None, le=1e6)
+    arduino_board: str | None = None
+    estimated: tuple[Figure, ...] = ()
+    sources: dict[Figure, str] = Field(default_factory=dict)
+    reserved: tuple[Reserved, ...] = ()
+    imu: tuple[Imu, ...] = ()
+    notes: tuple[str, ...] = ()
+
+    @model_validator(mode="after")
+    def _has_room(self) -> Self:
+        for memory in ("flash", "ram"):
+            taken, total = sum(getattr(part, memory) for part in self.reserved), getattr(self, memory)
+            if taken > total:
+                raise ValueError(f"{taken:,} B of {memory} are reserved, but the board has {total:,} B")
+        return self
+
+    def occupants(self, include: Collection[str] = ()) -> tuple[Reserved, ...]:
+        """What is always there, and the optional parts asked for."""
+        options = [part.option for part in self.reserved if part.option]
+        if unknown := sorted(set(include) - set(options)):
+            raise InputError(f"{self.name} has no optional part {unknown[0]!r}; it has {', '.join(options) or 'none'}")
+        return tuple(part for part in self.reserved if part.option is None or part.option in include)
+
+    def free_bytes(self, memory: str) -> int:
+        """Of "flash" or "ram", without the optional parts."""
+        return getattr(self, memory) - sum(getattr(part, memory) for part in self.occupants())
+
+    def latency_ms(self, cycles: int, flash_reads: int) -> float:
+        return (cycles + self.flash_wait_states * flash_reads) / (self.clock_mhz * 1000)
+
+
+def bundled() -> list[str]:
+    return sorted(path.stem for path in _FOLDER.glob("*.toml"))
+
+
+def target_file(name: str | Path) -> Path:
+    """Of a bundled target, or the user's own."""
+    if (lower := str(name).lower()) in bundled():
+        return _FOLDER / f"{lower}.toml"
+    if lower.endswith(".toml"):
+        return Path(name)
+    known = f"the targets are {', '.join(bundled())}, or your own .toml file"
+    raise InputError(f"unknown target {str(name)!r}: {known}{suggestion(lower, bundled())}")
+
+
+def load_target(name: str | Path) -> Target:
+    path = target_file(name)
+    return validate(Target, {"name": path.stem} | read_toml(path), str(path))

@@ -1,0 +1,112 @@
+"""Each output format's files, read back and run before anything is written."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from importlib import import_module
+
+from edgegait.backends import onnx, tflite
+from edgegait.backends.c.program import Program
+from edgegait.errors import UnsupportedError
+from edgegait.frontends import native
+from edgegait.ops.conversion import Conversion, Encode
+from edgegait.pipeline.deployment import Deployment
+from edgegait.pipeline.job import Job
+from edgegait.pipeline.options import DEFAULT_FORMATS
+from edgegait.report.record import Output
+from edgegait.runtimes import tflite as runtimes
+
+Files = dict[str, str | bytes]  # By path within the output folder.
+Written = tuple[Files, dict]  # And what the report says of them.
+
+
+def write(job: Job, deployment: Deployment) -> tuple[Files, list[Output]]:
+    files: Files = {}
+    outputs = []
+    for name in (*(job.options.format or DEFAULT_FORMATS), *(["egm"] if job.fit and job.fit.met else [])):
+        try:
+            new, facts = _WRITERS[name](job, deployment)
+        except UnsupportedError as error:
+            reasons = dict.fromkeys(str(refusal) for refusal in error.refusals)
+            outputs.append(Output(format=name, written=False, remark=". ".join(reasons) + "."))
+        else:
+            files |= new
+            outputs.append(Output(format=name, written=True, files=_summarized(new), **facts))
+    return files, outputs
+
+
+def _summarized(files: Files) -> tuple[str, ...]:
+    """A package is named by its folder."""
+    return tuple(dict.fromkeys("/".join(path.split("/")[:2]) + "/" * (path.count("/") > 1) for path in files))
+
+
+def _source_files(folder: str, program: Program) -> Files:
+    return {f"{folder}/{program.name}.c": program.source, f"{folder}/{program.name}.h": program.header}
+
+
+def _costs(deployment: Deployment) -> dict:
+    return {key: getattr(deployment.measurement, key) for key in ("flash_bytes", "ram_bytes", "cycles")}
+
+
+def _float_operators(deployment: Deployment) -> str:
+    graph = deployment.model.graph
+    computing = (n for n in graph.nodes if not n.op.aliases_input and not isinstance(n.op, Conversion | Encode))
+    floats = dict.fromkeys(node.name for node in computing if not node.is_quantized and node.op.scaling.name != "SAME")
+    return f" In float: {', '.join(floats)}." if floats and graph.is_quantized else ""
+
+
+def _c(job: Job, deployment: Deployment) -> Written:
+    remark = "Linked, emulated, and compared with the reference at every layer."
+    return _source_files("c", deployment.program), {"remark": remark, **_costs(deployment)}
+
+
+def _m2cgen(job: Job, deployment: Deployment) -> Written:
+    if not job.options.is_m2cgen_only:
+        deployment = Deployment.of(job, deployment.unquantized, m2cgen=True)
+    costs = _costs(deployment)
+    remark = "Emulated and checked: {flash_bytes:,} B of flash, {ram_bytes:,} B of RAM, {cycles:,} cycles."
+    return _source_files("m2cgen", deployment.program), {"remark": remark.format(**costs), **costs}
+
+
+def _tflite(job: Job, deployment: Deployment) -> Written:
+    files = tflite.write(deployment.model, job.name)
+    tflite.check(files, deployment.model, deployment.probes)
+    content = files[f"{job.name}.tflite"]
+    assert isinstance(content, bytes)
+    arena_bytes, measured = tflite.arena(content)
+    remark = (
+        f"Run in {'TFLite Micro and ' * runtimes.has_micro()}LiteRT. The file is {len(content):,} B, and needs an "
+        f"arena of {arena_bytes:,} B ({'measured' if measured else 'estimated'}).{_float_operators(deployment)}"
+    )
+    return files, {"remark": remark, "flash_bytes": len(content), "ram_bytes": arena_bytes, "estimated": not measured}
+
+
+def _onnx(job: Job, deployment: Deployment) -> Written:
+    files = onnx.write(deployment.model, job.name)
+    onnx.check(files, deployment.model, deployment.probes)
+    return files, {"remark": f"Checked, and run in ONNX Runtime.{_float_operators(deployment)}"}
+
+
+def _firmware(name: str, remark: str) -> Callable[[Job, Deployment], Written]:
+    def write_package(job: Job, deployment: Deployment) -> Written:
+        backend = import_module(f"edgegait.backends.firmware.{name}")
+        return backend.write(deployment.model, deployment.program, job.board.target), {"remark": remark}
+
+    return write_package
+
+
+def _egm(job: Job, deployment: Deployment) -> Written:
+    assert job.fit
+    model = replace(deployment.model, notes=(*deployment.model.notes, job.fit.summary))
+    files: Files = {f"{job.name}.egm": native.dump(model, job.options.out)} if job.options.out else {}
+    return files, {"remark": "The fitted model. Compile this file to get the same code without searching again."}
+
+
+_WRITERS: dict[str, Callable[[Job, Deployment], Written]] = {
+    "c": _c,
+    "tflite": _tflite,
+    "onnx": _onnx,
+    "m2cgen": _m2cgen,
+    "arduino": _firmware("arduino", "A library with the same C, and example sketches."),
+    "zephyr": _firmware("zephyr", "A module with the same C, which is also a plain CMake library."),
+    "egm": _egm,
+}

@@ -1,0 +1,114 @@
+"""Everything that a compile can be told, checked once for the command line, the Python API and settings files."""
+
+import os
+import re
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import BeforeValidator, NonNegativeInt, PositiveFloat, PositiveInt, field_validator, model_validator
+
+from edgegait.device.quantities import Bytes, Milliseconds, Share
+from edgegait.device.validation import validate
+from edgegait.spec import Record
+
+Format = Literal["c", "tflite", "onnx", "m2cgen", "arduino", "zephyr"]
+DEFAULT_FORMATS: tuple[Format, ...] = ("c", "tflite", "onnx")
+MAX_NAME_CHARACTERS = 48  # Arduino allows a library 63.
+# NAME.h must not hide a header that the generated C includes.
+_HEADERS = {"stddef", "stdint", "math", "string"}
+
+
+def _words(value: Any) -> Any:
+    """From "a,b" or ["a,b", "c"], without repeats."""
+    items = [value] if isinstance(value, str) else value
+    if not isinstance(items, list | tuple | set):
+        return value
+    return tuple(dict.fromkeys(word for item in items for word in str(item).lower().replace(",", " ").split()))
+
+
+def _names(value: Any) -> Any:
+    return (value,) if isinstance(value, str) else value
+
+
+def _sizes(value: Any) -> Any:
+    return re.split(r"[,x× ]+", value.lower().strip("()[], ")) if isinstance(value, str) else value
+
+
+def _lower(value: Any) -> Any:
+    return value.lower() if isinstance(value, str) else value
+
+
+class Options(Record):
+    """The fields are named as the options of `edgegait compile`, which docs/compile.md describes."""
+
+    target: Annotated[str, BeforeValidator(str)] = "nano33ble"
+    include: Annotated[tuple[str, ...], BeforeValidator(_words)] = ()
+    reserve_flash: Bytes = 0
+    reserve_ram: Bytes = 0
+    firmware: Path | None = None
+
+    trust: bool = False
+    arch: str | None = None
+    input_shape: Annotated[tuple[PositiveInt, ...], BeforeValidator(_sizes)] | None = None
+    data: Path | None = None
+
+    quant: Annotated[Literal["none", "ptq", "qat"], BeforeValidator(_lower)] = "ptq"
+    keep_float: Annotated[tuple[str, ...], BeforeValidator(_names)] = ()
+    features: Literal["all", "auto"] | int = "all"
+    selector: Annotated[Literal["stable", "mi"], BeforeValidator(_lower)] = "stable"
+    optimize: Annotated[Literal["speed", "size"], BeforeValidator(_lower)] | None = None
+    fit: bool = False
+    fit_seconds: PositiveFloat = 480
+    seed: NonNegativeInt = 0
+
+    max_flash: Bytes | None = None
+    max_ram: Bytes | None = None
+    max_latency: Milliseconds | None = None
+    max_drift: Share | None = None
+
+    format: Annotated[tuple[Format, ...], BeforeValidator(_words)] = ()  # Empty: those defaults that can be written.
+    name: str | None = None
+    out: Path | None = None  # Without one, nothing is written.
+    cc: Annotated[str, BeforeValidator(str)] | None = None
+
+    @classmethod
+    def of(cls, **values: Any) -> "Options":
+        """Raises InputError. None stands for the default."""
+        given = {key: value for key, value in values.items() if value is not None}
+        return validate(cls, given, spell=lambda key: "--" + key.partition("[")[0].replace("_", "-"))
+
+    @property
+    def is_m2cgen_only(self) -> bool:
+        """Then the report is of m2cgen's C, and not of edgegait's own."""
+        return "m2cgen" in self.format and not {"c", "arduino", "zephyr"} & set(self.format)
+
+    @field_validator("features", mode="before")
+    @classmethod
+    def _count_or_word(cls, value: Any) -> str | int:
+        if not re.fullmatch(r"all|auto|[1-9][0-9]{0,8}", text := str(value).lower()):
+            raise ValueError(f"{value!r} is not all, auto or a number of features")
+        return int(text) if text.isdigit() else text
+
+    @field_validator("name")
+    @classmethod
+    def _identifier(cls, name: str | None) -> str | None:
+        if name is not None and name != identifier(name):
+            raise ValueError(f"{name!r} cannot name C functions and files; try {identifier(name)}")
+        return name
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        if self.keep_float and self.quant == "none":
+            raise ValueError("--keep-float needs --quant ptq or qat: with none, every layer is float")
+        return self
+
+
+def identifier(text: str) -> str:
+    """A name for C symbols and files, as near to `text` as it can be."""
+    name = "_".join(re.findall("[A-Za-z0-9]+", text)) or "model"
+    name = name if name[0].isalpha() and name.lower() not in _HEADERS else f"model_{name}"
+    return name[:MAX_NAME_CHARACTERS].rstrip("_")
+
+
+def default_name(source: Any) -> str:
+    return identifier(Path(source).absolute().stem) if isinstance(source, str | os.PathLike) else "model"

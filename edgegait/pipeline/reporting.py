@@ -1,0 +1,139 @@
+"""Filling in the report from what the stages found."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import asdict
+from importlib import metadata
+
+from edgegait import __version__
+from edgegait.backends import support
+from edgegait.errors import Refusal
+from edgegait.pipeline.deployment import Deployment
+from edgegait.pipeline.job import Job
+from edgegait.report import layers, verdict, words
+from edgegait.report.advice import advise
+from edgegait.report.record import Accuracy, Memory, ModelInfo, Output, Part, Report, Support, TargetInfo, Timing
+
+_PACKAGES = {
+    "PyTorch": ("torch", "onnx"),
+    "ONNX": ("onnx", "onnxruntime"),
+    "TFLite": ("ai-edge-litert",),
+    "scikit-learn": ("scikit-learn",),
+    "tflite": ("ai-edge-litert",),
+    "onnx": ("onnx", "onnxruntime"),
+    "m2cgen": ("m2cgen",),
+}
+
+
+def _heading(job: Job, deployment: Deployment | None = None) -> dict:
+    """What every report has, whether or not the model compiled."""
+    target, model = job.board.target, deployment.model if deployment else job.given
+    info: dict = {"name": job.name, "file": job.path and words.plain(job.path.name), "quantization": job.quantization}
+    if model and job.given:
+        graph = model.graph
+        info |= {"origin": job.given.origin, "task": model.spec.task, "windowing": model.spec.windowing}
+        info |= {"input_shape": graph.input.shape, "output_shape": graph.output.shape, "macs": graph.macs}
+    if deployment:
+        info |= {
+            "optimize": deployment.optimize,
+            "entry": f"{job.name}_{'invoke' if deployment.invokes else 'predict'}",
+        }
+    uses = (info.get("origin"), *(job.options.format or ("tflite", "onnx")))
+    packages = dict.fromkeys(["unicorn", *(package for use in uses for package in _PACKAGES.get(str(use), ()))])
+    tools = {"edgegait": __version__, "compiler": job.board.compiler, "flags": job.board.flags}
+    return {
+        "model": ModelInfo.model_validate(info),
+        "target": TargetInfo.model_validate(dict(target) | {"title": target.title or target.name}),
+        "labels": model.spec.labels if model else (),
+        "tools": tools | {package: metadata.version(package) for package in packages},
+    }
+
+
+def unsupported(job: Job, refusals: Sequence[Refusal]) -> Report:
+    rows = {
+        (refusal.layer, refusal.operator, "; ".join(filter(None, (refusal.reason, refusal.remedy)))): None
+        for refusal in refusals
+    }
+    layers_named = words.series(dict.fromkeys(f"{layer} ({operator})" for layer, operator, _ in list(rows)[:3]))
+    more = f", and {len(rows) - 3} more" * (len(rows) > 3)
+    why = str(refusals[0]) if len(rows) == 1 else f"it has unsupported layers: {layers_named}{more}"
+    return Report(
+        verdict="unsupported",
+        reason=f"{job.name} cannot be compiled: {why}.",
+        support=tuple(
+            Support(layer=layer, operator=operator, refusals=dict.fromkeys(support.FORMATS, reason))
+            for layer, operator, reason in rows
+        ),
+        notes=tuple(job.notes),
+        **_heading(job),
+    )
+
+
+def complete(job: Job, deployment: Deployment, outputs: Sequence[Output], accuracy: Accuracy | None) -> Report:
+    options, measured, model = job.options, deployment.measurement, deployment.model
+    flash, ram = _memories(job, deployment)
+    budgets = verdict.budgets(
+        flash=(measured.flash_bytes, options.max_flash),
+        ram=(measured.ram_bytes, options.max_ram),
+        latency=(deployment.latency_ms, options.max_latency),
+        drift=(accuracy.drift if accuracy else 0, options.max_drift),
+    )
+    report = Report(
+        verdict="fits",
+        reason="",
+        flash_bytes=measured.flash_bytes,
+        ram_bytes=measured.ram_bytes,
+        cycles=measured.cycles,
+        latency_ms=round(deployment.latency_ms, 6),
+        accuracy=accuracy,
+        flash=flash,
+        ram=ram,
+        timing=_timing(job, deployment),
+        budgets=budgets,
+        layers=layers.layers(deployment.program, measured, job.layer_errors),
+        arena=layers.arena(deployment.program, measured),
+        edges=layers.edges(model.graph),
+        selection=job.selection,
+        fit=job.fit,
+        support=tuple(Support(**asdict(row)) for row in support.table(model.graph)),
+        outputs=tuple(outputs),
+        notes=tuple(dict.fromkeys([*model.notes, *job.notes, *_board_notes(job, deployment, flash, ram)])),
+        **_heading(job, deployment),
+    )
+    report = verdict.judged(report, required_formats=options.format)
+    return report.model_copy(update={"advice": advise(report, model)})
+
+
+def _memories(job: Job, deployment: Deployment) -> tuple[Memory, Memory]:
+    measured = deployment.measurement
+    flash = [
+        Part(name="Weights and tables", kind="weights", size_bytes=measured.flash_bytes - measured.code_bytes),
+        Part(name="Code", kind="code", size_bytes=measured.code_bytes),
+    ]
+    ram = [
+        Part(name="Arena", kind="arena", size_bytes=measured.arena_bytes),
+        Part(name="Stack", kind="stack", size_bytes=measured.stack_bytes),
+    ]
+    if deployment.buffer_bytes:
+        ram.append(Part(name="Caller's float input and scores", kind="buffers", size_bytes=deployment.buffer_bytes))
+    return job.board.memory("flash", *flash), job.board.memory("ram", *ram)
+
+
+def _timing(job: Job, deployment: Deployment) -> Timing:
+    power_mw, windowing = job.board.target.active_power_mw, deployment.model.spec.windowing
+    hop_ms = 1000 * windowing.hop_samples / windowing.rate_hz if windowing else None
+    return Timing(
+        flash_reads=deployment.measurement.flash_reads,
+        energy_uj=round(power_mw * deployment.latency_ms, 4) if power_mw else None,
+        duty_cycle=round(deployment.latency_ms / hop_ms, 8) if hop_ms else None,
+    )
+
+
+def _board_notes(job: Job, deployment: Deployment, flash: Memory, ram: Memory) -> Iterator[str]:
+    if deployment.invokes:
+        size_bytes = deployment.model.graph.input.size_bytes + deployment.model.graph.output.size_bytes
+        yield f"Costs are those of {job.name}_invoke. {job.name}_predict also needs {size_bytes:,} B of your floats."
+    for part in job.board.left_out if min(flash.left_bytes, ram.left_bytes) >= 0 else ():
+        outcome = "still fits" if part.flash <= flash.left_bytes and part.ram <= ram.left_bytes else "does not fit"
+        yield f"Not counted: {part.name}. With it (--include {part.option}) the model {outcome}."
+    if not (job.options.firmware or job.options.reserve_flash or job.options.reserve_ram):
+        yield from job.board.target.notes

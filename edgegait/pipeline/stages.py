@@ -1,0 +1,66 @@
+"""The one place that orders the stages."""
+
+import os
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from edgegait import frontends, passes
+from edgegait.data import MissingData, load_splits
+from edgegait.data.splits import Splits
+from edgegait.errors import InputError, UnsupportedError
+from edgegait.model import Model
+from edgegait.pipeline import checks, compression, formats, output, reporting
+from edgegait.pipeline.board import Board
+from edgegait.pipeline.deployment import Deployment
+from edgegait.pipeline.job import Job
+from edgegait.pipeline.labels import with_labels
+from edgegait.pipeline.options import Options, default_name
+from edgegait.report.record import Report
+
+
+def run(source: Any, options: Options) -> Report:
+    """Nothing is written until every check has passed."""
+    path = Path(source) if isinstance(source, str | os.PathLike) else None
+    name = options.name or default_name(source)
+    job = Job(name, path, options, Board.of(options, name))
+    if options.out:
+        output.require_writable(options.out)
+    try:
+        report, files = _compile(job, source)
+    except UnsupportedError as error:
+        report, files = reporting.unsupported(job, error.refusals), {}
+    if options.out:
+        output.publish(options.out, name, files, report, inputs=[path, options.data, options.firmware])
+    return report
+
+
+def _compile(job: Job, source: Any) -> tuple[Report, formats.Files]:
+    options = job.options
+    given = frontends.load(source, trust=options.trust, arch=options.arch, input_shape=options.input_shape)
+    job.splits = _find_data(job, given)
+    given = with_labels(replace(given, graph=passes.optimize(given.graph)), job.splits)
+    job.given = given
+    if options.max_drift is not None:
+        job.require_data("--max-drift")
+    checks.source_equals_graph(job, given)
+
+    model = compression.select_features(job, given)
+    deployment = Deployment.of(job, compression.quantize(job, model), unquantized=model)
+    if options.fit and deployment.cost.load(limits := job.board.limits(options, deployment.buffer_bytes)) > 1:
+        deployment = Deployment.of(job, compression.fit(job, model, limits))
+    elif options.fit:
+        job.notes.append("The model meets its limits as it is, so --fit left it alone.")
+
+    files, outputs = formats.write(job, deployment)
+    return reporting.complete(job, deployment, outputs, checks.accuracy(job, deployment)), files
+
+
+def _find_data(job: Job, model: Model) -> Splits | None:
+    """Training data that has gone is an error only for a stage that needs it."""
+    try:
+        return load_splits(model.spec, model.path, job.options.data, model.graph.input.shape)
+    except MissingData as error:
+        job.missing_data = InputError(str(error))
+        job.notes.append("The training data has moved or changed, so accuracy was not measured.")
+        return None

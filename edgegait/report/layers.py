@@ -1,0 +1,90 @@
+"""The per-layer part of the report, from a program and its measurement."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from edgegait.backends.c.program import Program, Step
+from edgegait.compress.errors import LayerError
+from edgegait.device.measurement import Measurement
+from edgegait.ir import Graph, Node
+from edgegait.ops.conversion import Conversion, Encode, int8_core
+from edgegait.report.record import Buffer, Edges, Layer
+
+
+def _computing(step: Step) -> list[Node]:
+    return [node for node in step.nodes if not node.op.aliases_input] or list(step.nodes)
+
+
+def _precision(nodes: Sequence[Node]) -> str:
+    if all(isinstance(node.op, Conversion | Encode) for node in nodes):
+        return f"{nodes[0].inputs[0].dtype} to {nodes[-1].output.dtype}"
+    types = {tensor.dtype for node in nodes for tensor in (*node.activations, node.output)}
+    return "int8" if "int8" in types else "float32" if "float32" in types else min(types)
+
+
+def layers(program: Program, measurement: Measurement, errors: Sequence[LayerError]) -> tuple[Layer, ...]:
+    rows, unused = [], list(errors)
+    for cost in measurement.steps:
+        nodes, index = _computing(cost.step), program.steps.index(cost.step)
+        own = []
+        for node in nodes:  # Names need not be unique, but both lists are in running order.
+            if found := next((e for e in unused if (e.layer, e.operator) == (node.name, node.op.title)), None):
+                own.append(found)
+                unused.remove(found)
+        live = [buffer for buffer in program.buffers if buffer.first_step <= index <= buffer.last_step]
+        rows.append(
+            Layer(
+                name=max(nodes, key=lambda node: node.op.macs(node)).name,
+                operators=tuple(node.op.title for node in nodes),
+                method=cost.step.method,
+                output_shape=cost.step.output.shape,
+                precision=_precision(nodes),
+                macs=sum(node.op.macs(node) for node in nodes),
+                cycles=cost.cycles,
+                flash_bytes=cost.flash_bytes,
+                ram_bytes=_covered_bytes([(buffer.offset, buffer.offset + buffer.size_bytes) for buffer in live]),
+                error=own[-1].error if own else None,
+                error_cost=max((error.cost for error in own), default=None),
+            )
+        )
+    return tuple(rows)
+
+
+def _covered_bytes(spans: list[tuple[int, int]]) -> int:
+    """An output may overwrite its input, so buffers can overlap."""
+    total = reached = 0
+    for start, end in sorted(spans):
+        total += max(0, end - max(start, reached))
+        reached = max(reached, end)
+    return total
+
+
+def arena(program: Program, measurement: Measurement) -> tuple[Buffer, ...]:
+    """The buffers, with their lifetimes counted in the steps that were measured."""
+    measured = np.array([program.steps.index(cost.step) for cost in measurement.steps])
+    lives = (
+        (buffer, int(measured.searchsorted(buffer.first_step)), int(measured.searchsorted(buffer.last_step, "right")))
+        for buffer in program.buffers
+    )
+    return tuple(
+        Buffer(name=each.name, offset=each.offset, size_bytes=each.size_bytes, first_layer=first, last_layer=end - 1)
+        for each, first, end in lives
+        if first < end and each.size_bytes
+    )
+
+
+def edges(graph: Graph) -> Edges | None:
+    if not (core := int8_core(graph)):
+        return None
+    first, last = core
+    node, scales, offsets = graph.producer[first], [first.q.scale], [float(first.q.zero_point)]
+    if isinstance(node.op, Encode):
+        gains, shifts = node.op.coefficients(node)
+        scales, offsets = [1 / gain if gain else 0 for gain in gains.tolist()], shifts.tolist()
+    return Edges(
+        input_scales=tuple(scales),
+        input_offsets=tuple(offsets),
+        output_scale=last.q.scale,
+        output_zero_point=last.q.zero_point,
+    )

@@ -1,0 +1,215 @@
+"""What the report says, in order. The terminal, Markdown and HTML all render this."""
+
+from collections.abc import Iterator
+
+from edgegait.report import quality, words
+from edgegait.report.blocks import ArenaMap, Bar, Block, Bullets, Cell, Details, Row, Section, Table, Tile
+from edgegait.report.record import Memory, Report
+from edgegait.report.verdict import RESOURCES, amount
+
+VERDICTS = {"fits": "Fits", "too_big": "Too big", "unsupported": "Unsupported", "over_budget": "Over budget"}
+_FORMATS = {"c": "C", "tflite": "TFLite Micro", "onnx": "ONNX", "arduino": "Arduino", "zephyr": "Zephyr"}
+_QUANTIZATION = {
+    "none": "not quantized",
+    "ptq": "quantized after training",
+    "qat": "quantization-aware training",
+    "imported": "its own quantization",
+}
+
+
+def subtitle(report: Report) -> str:
+    model = report.model
+    facts = [
+        model.file,
+        model.origin,
+        model.quantization and _QUANTIZATION[model.quantization],
+        model.input_shape and f"{words.shape(model.input_shape)} in, {words.shape(model.output_shape)} out",
+        model.macs and f"{words.count(model.macs)} MACs",
+    ]
+    return " · ".join(fact for fact in facts if isinstance(fact, str) and fact)
+
+
+def tiles(report: Report) -> Iterator[Tile]:
+    if report.flash and report.ram and report.timing:
+        emulated = "estimated" if report.timing.cycles_estimated else "measured"
+        for title, used, memory in ("Flash", report.flash_bytes, report.flash), ("RAM", report.ram_bytes, report.ram):
+            free = words.size(max(memory.available_bytes, 0))
+            yield Tile(title, words.size(used or 0), f"of {free} free", "measured")
+        per_mac = f"{(report.cycles or 0) / report.model.macs:,.2f} for each MAC" if report.model.macs else ""
+        yield Tile("Cycles", words.count(report.cycles or 0), per_mac or "with no wait states", emulated)
+        clock = f"at {report.target.clock_mhz:g} MHz"
+        yield Tile("Latency", words.milliseconds(report.latency_ms or 0), clock, "estimated")
+    if accuracy := report.accuracy:
+        title = accuracy.metric[0].upper() + accuracy.metric[1:]
+        remark = f"from {accuracy.source:.3f}" + (", synthetic data" if accuracy.synthetic else "")
+        yield Tile(title, f"{accuracy.deployed:.3f}", remark, "measured")
+
+
+def sections(report: Report) -> list[Section]:
+    contents = {
+        "What to try": _advice,
+        "Budgets": _budgets,
+        "Fitting": quality.fit,
+        "Memory": _memory,
+        "Time and energy": _timing,
+        "Accuracy": quality.accuracy,
+        "Features": quality.selection,
+        "Layers": _layers,
+        "Operator support": _support,
+        "Files": _outputs,
+        "Notes": lambda report: [Bullets(report.notes)] if report.notes else [],
+        "Method": _method,
+    }
+    return [Section(title, blocks) for title, make in contents.items() if (blocks := list(make(report)))]
+
+
+def _advice(report: Report) -> Iterator[Block]:
+    if report.advice:
+        yield Table(["Try", "Effect (estimated)"], [[each.action, each.effect] for each in report.advice])
+
+
+def _budgets(report: Report) -> Iterator[Block]:
+    rows: list[Row] = [
+        [
+            RESOURCES[each.name],
+            amount(each.name, each.used),
+            amount(each.name, each.limit),
+            Cell("met", tone="good") if each.met else Cell("broken", tone="bad"),
+        ]
+        for each in report.budgets
+    ]
+    if rows:
+        yield Table(["Budget", "Used", "Limit", "Result"], rows, numeric=["Used", "Limit"])
+
+
+def _bar(title: str, memory: Memory) -> Bar:
+    def row(name: Cell, size_bytes: int, tone: str = "") -> Row:
+        return [
+            name,
+            Cell(f"{size_bytes:,}", tone=tone),
+            Cell(words.percent(size_bytes / memory.total_bytes), tone=tone),
+        ]
+
+    rows = [
+        row(Cell(part.name + (" (estimated)" if part.estimated else ""), swatch=part.kind), part.size_bytes)
+        for part in memory.parts
+    ]
+    if memory.left_bytes >= 0:
+        rows.append(row(Cell("Left", swatch="left"), memory.left_bytes, "good"))
+    else:
+        rows.append(row(Cell("Short by", swatch="short"), -memory.left_bytes, "bad"))
+    legend = Table(["Part", "Bytes", "Share"], rows, numeric=["Bytes", "Share"])
+    return Bar(f"{title}, {words.size(memory.total_bytes)}", memory, legend)
+
+
+def _memory(report: Report) -> Iterator[Block]:
+    if report.flash and report.ram:
+        yield _bar("Flash", report.flash)
+        yield _bar("RAM", report.ram)
+
+
+def _timing(report: Report) -> Iterator[Block]:
+    if not (timing := report.timing) or report.latency_ms is None:
+        return
+    target, windowing = report.target, report.model.windowing
+    cycles_basis = "estimated by the cost model" if timing.cycles_estimated else "counted in the emulator"
+    waits = f"{target.flash_wait_states:g} wait states for each of {timing.flash_reads:,} flash reads"
+    rows = [
+        ["Cycles", f"{report.cycles:,}", f"{report.model.entry}, {cycles_basis}, with no wait states"],
+        ["Latency", words.milliseconds(report.latency_ms), f"estimated at {target.clock_mhz:g} MHz, adding {waits}"],
+    ]
+    if timing.duty_cycle is not None and windowing:
+        every = f"at one window every {words.figure(windowing.hop_samples / windowing.rate_hz)} s"
+        behind = "; the chip cannot keep up" if timing.duty_cycle > 1 else ""
+        rows.append(["Duty cycle", words.percent(timing.duty_cycle, 2), every + behind])
+    if timing.energy_uj is not None:
+        basis = f"estimated for one prediction at {target.active_power_mw:g} mW, for the chip alone"
+        rows.append(["Energy", words.microjoules(timing.energy_uj), basis])
+    yield Table(["Figure", "Value", "Basis"], rows, numeric=["Value"])
+
+
+def _layers(report: Report) -> Iterator[Block]:
+    if not (layers := report.layers):
+        return
+    most = {key: max(getattr(layer, key) for layer in layers) or 1 for key in ("cycles", "flash_bytes", "ram_bytes")}
+    has_errors = any(layer.error is not None for layer in layers)
+    header = ["#", "Layer", "Operators", "Output", "Kernel", "Cycles", "Per MAC", "Flash", "RAM"]
+    rows: list[Row] = []
+    for number, layer in enumerate(layers, 1):
+        cycles, flash, ram = (Cell(f"{getattr(layer, key):,}", getattr(layer, key) / most[key]) for key in most)
+        kernel = Cell(f"{layer.precision}; {layer.method}".rstrip("; "), tone="quiet")
+        per_mac = f"{layer.cycles / layer.macs:,.2f}" if layer.macs else "–"
+        what: Row = [str(number), layer.name, " + ".join(layer.operators), words.shape(layer.output_shape), kernel]
+        rows.append([*what, cycles, per_mac, flash, ram, *([words.percent(layer.error)] if has_errors else [])])
+    header += ["Error"] if has_errors else []
+    yield Table(header, rows, numeric=["#", *header[5:]], detail=["#", "Output", "Kernel", "Per MAC"])
+    if has_errors:
+        worst = max(layers, key=lambda layer: layer.error_cost or 0)
+        yield (
+            "Error is against the float model, as a share of each output's standard deviation. "
+            f"Quantizing {worst.name} costs most: alone, it moves the model's output by "
+            f"{words.percent(worst.error_cost)}."
+        )
+    floats = [layer for layer in layers if layer.precision == "float32"]
+    if floats and len(floats) < len(layers) and report.model.quantization != "none":
+        cycles_share = words.percent(sum(layer.cycles for layer in floats) / (report.cycles or 1))
+        flash_bytes = sum(layer.flash_bytes for layer in floats)
+        names = ", ".join(dict.fromkeys(layer.name for layer in floats))
+        yield f"In float, for {cycles_share} of the cycles and {flash_bytes:,} B of flash: {names}."
+    if report.arena:
+        yield ArenaMap(report.arena, layers)
+
+
+def _support(report: Report) -> Iterator[Block]:
+    if not report.support:
+        return
+    formats = list(dict.fromkeys(name for row in report.support for name in row.refusals))
+
+    def cell(refusals: dict[str, str | None], name: str) -> Cell:
+        if name not in refusals:
+            return Cell("–", tone="quiet")
+        return Cell(f"no: {refusals[name]}", tone="bad") if refusals[name] else Cell("yes", tone="good")
+
+    header = ["Layer", "Operator", *(_FORMATS.get(name, name) for name in formats)]
+    rows: list[Row] = [
+        [row.layer, row.operator, *(cell(row.refusals, name) for name in formats)] for row in report.support
+    ]
+    if refused := [cells for cells, row in zip(rows, report.support, strict=True) if any(row.refusals.values())]:
+        yield Table(header, refused)
+    else:
+        yield f"Every layer runs in {words.series(header[2:])}."
+    if len(refused) < len(rows):
+        yield Details(f"All {len(rows)} layers", [Table(header, rows)])
+
+
+def _outputs(report: Report) -> Iterator[Block]:
+    rows: list[Row] = [
+        [
+            _FORMATS.get(each.format, each.format),
+            ", ".join(each.files) if each.written else Cell("not written", tone="bad"),
+            each.remark,
+        ]
+        for each in report.outputs
+    ]
+    if rows:
+        yield Table(["Format", "Files", "Remark"], rows)
+    if edges := report.edges:
+        pairs = enumerate(zip(edges.input_scales, edges.input_offsets, strict=True))
+        single = len(edges.input_scales) == 1
+        scales = [["input" if single else f"input channel {i}", f"{a:.7g}", f"{b:.7g}"] for i, (a, b) in pairs]
+        scales.append(["output", f"{edges.output_scale:.7g}", str(edges.output_zero_point)])
+        table = Table(["Tensor", "Scale", "Offset"], scales, numeric=["Scale", "Offset"])
+        text = f"int8 = real / scale + offset. {report.model.name}_predict converts both ways by itself."
+        yield Details("Scales of the int8 input and output", [text, table])
+
+
+def _method(report: Report) -> Iterator[Block]:
+    if report.flash and report.ram:
+        yield (
+            "Nothing was run on a board. Flash and the arena are read from a linked Cortex-M4 binary. Stack and cycles "
+            "come from running it in an emulator, with Arm's instruction timings. Latency and energy are estimates."
+        )
+    tools = Table(["Tool", "Version"], [list(pair) for pair in report.tools.items()])
+    parts = [part for memory in (report.flash, report.ram) if memory for part in memory.parts]
+    sources = [list(pair) for pair in {part.name: part.source for part in parts if part.source}.items()]
+    yield Details("Tools and sources", [tools, *([Table(["Memory", "Source"], sources)] if sources else [])])

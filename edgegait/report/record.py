@@ -1,0 +1,235 @@
+"""The one record of a compile. Docstrings here become the descriptions in docs/report.schema.json."""
+
+from typing import Any, Literal
+
+from pydantic import BaseModel, ConfigDict, Field
+
+from edgegait.fit.record import Fit
+from edgegait.spec import Label, Task, Windowing
+
+Verdict = Literal["fits", "too_big", "unsupported", "over_budget"]
+PartKind = Literal["system", "application", "weights", "code", "arena", "stack", "buffers"]
+
+
+class Entry(BaseModel):
+    """Unknown keys are ignored, so that a release may add some within one schema."""
+
+    model_config = ConfigDict(
+        frozen=True, use_attribute_docstrings=True, serialize_by_alias=True, validate_by_name=True, allow_inf_nan=False
+    )
+
+
+class ModelInfo(Entry):
+    name: str
+    """Of the files and C functions."""
+    file: str | None = None
+    origin: str | None = None
+    task: Task | None = None
+    quantization: Literal["none", "ptq", "qat", "imported"] | None = None
+    optimize: Literal["speed", "size"] | None = None
+    entry: str | None = None
+    """The C function whose costs are reported."""
+    input_shape: tuple[int, ...] = ()
+    output_shape: tuple[int, ...] = ()
+    macs: int = 0
+    windowing: Windowing | None = None
+
+
+class TargetInfo(Entry):
+    name: str
+    title: str
+    clock_mhz: float
+    flash_wait_states: float
+    active_power_mw: float | None
+
+
+class Part(Entry):
+    name: str
+    kind: PartKind
+    size_bytes: int
+    estimated: bool = False
+    source: str = ""
+
+
+class Memory(Entry):
+    """One memory of the board, and all that takes from it."""
+
+    total_bytes: int
+    available_bytes: int
+    """For the model, once the system and the application have theirs."""
+    left_bytes: int
+    """Negative if the model does not fit."""
+    parts: tuple[Part, ...]
+
+
+class Timing(Entry):
+    flash_reads: int
+    energy_uj: float | None
+    """Estimated, for one prediction, for the chip alone."""
+    duty_cycle: float | None
+    """The share of time spent predicting, at one window for each hop."""
+    cycles_estimated: bool = False
+    """The model was too slow to emulate, so cycles come from the compiler's cost model."""
+
+
+class Budget(Entry):
+    name: Literal["flash", "ram", "latency", "drift"]
+    limit: float
+    """In bytes, milliseconds, or a fraction."""
+    used: float
+    met: bool
+
+
+class Layer(Entry):
+    """One function of the C, which may do the work of several layers of the source."""
+
+    name: str
+    operators: tuple[str, ...]
+    method: str
+    output_shape: tuple[int, ...]
+    precision: str
+    macs: int
+    cycles: int
+    flash_bytes: int
+    ram_bytes: int
+    """Of the arena, in use while it runs."""
+    error: float | None = None
+    """Root-mean-square error of its output against the float model's, as a fraction of that output's deviation."""
+    error_cost: float | None = None
+    """The same at the model's output, when only this layer is quantized."""
+
+
+class Buffer(Entry):
+    name: str
+    offset: int
+    size_bytes: int
+    first_layer: int
+    """An index into `layers`."""
+    last_layer: int
+
+
+class ClassChange(Entry):
+    label: Label
+    samples: int
+    source: float
+    """F1."""
+    deployed: float
+
+
+class Rates(Entry):
+    """Of a model that accepts or rejects. FAR and FRR are at its threshold."""
+
+    far: float | None
+    frr: float | None
+    eer: float
+    stranger_far: float | None = None
+    """Among people who were never in training."""
+    det: tuple[tuple[float, float], ...]
+    """Points of FAR and FRR."""
+
+
+class Authentication(Entry):
+    threshold: float | None
+    genuine_attempts: int
+    impostor_attempts: int
+    source: Rates
+    deployed: Rates
+
+
+class Accuracy(Entry):
+    metric: str
+    source: float
+    """The model as given, before any change."""
+    deployed: float
+    """From the generated C."""
+    agreement: float
+    """The share of samples with the same decision; for a model that makes none, R² against the source's outputs."""
+    drift: float
+    """What was lost. Negative for a gain."""
+    drift_interval: tuple[float, float]
+    """95%, by bootstrap."""
+    samples: int
+    data: str
+    synthetic: bool
+    classes: tuple[ClassChange, ...] = ()
+    confusion: tuple[tuple[int, ...], ...] = ()
+    """Of the deployed model: a row for each true class, in the order of `labels`."""
+    authentication: Authentication | None = None
+
+
+class Support(Entry):
+    layer: str
+    operator: str
+    refusals: dict[str, str | None]
+    """By format: why not and what to do, or null where it is supported."""
+
+
+class Output(Entry):
+    format: str
+    written: bool
+    files: tuple[str, ...] = ()
+    remark: str = ""
+    """What was checked, or why it was not written."""
+    flash_bytes: int | None = None
+    ram_bytes: int | None = None
+    """For TFLite, the arena that TFLite Micro needs."""
+    cycles: int | None = None
+    estimated: bool = False
+
+
+class Edges(Entry):
+    """How NAME_input and NAME_output relate to real values: int8 = real / scale + offset, for each channel."""
+
+    input_scales: tuple[float, ...]
+    input_offsets: tuple[float, ...]
+    output_scale: float
+    output_zero_point: int
+
+
+class Advice(Entry):
+    action: str
+    effect: str
+    gain: float | None = None
+    """The estimated share saved of the resource that is shortest."""
+
+
+class Report(Entry):
+    """What `edgegait compile` found. Costs are null for a model that could not be compiled."""
+
+    schema_version: Literal[1] = Field(1, alias="schema")
+    verdict: Verdict
+    reason: str
+    model: ModelInfo
+    target: TargetInfo
+    flash_bytes: int | None = None
+    """Code and constants, read from the linked binary."""
+    ram_bytes: int | None = None
+    """Arena and stack."""
+    cycles: int | None = None
+    """For the slowest input tried, with no wait states."""
+    latency_ms: float | None = None
+    """Estimated: the cycles, and the target's wait states for each flash read."""
+    labels: tuple[Label, ...] = ()
+    accuracy: Accuracy | None = None
+    """Null without data."""
+    flash: Memory | None = None
+    ram: Memory | None = None
+    timing: Timing | None = None
+    budgets: tuple[Budget, ...] = ()
+    advice: tuple[Advice, ...] = ()
+    layers: tuple[Layer, ...] = ()
+    arena: tuple[Buffer, ...] = ()
+    edges: Edges | None = None
+    selection: Any = None
+    fit: Fit | None = None
+    support: tuple[Support, ...] = ()
+    outputs: tuple[Output, ...] = ()
+    notes: tuple[str, ...] = ()
+    tools: dict[str, str] = {}
+
+    @property
+    def exit_status(self) -> int:
+        return int(self.verdict != "fits")
+
+    def to_json(self) -> str:
+        return self.model_dump_json(indent=2) + "\n"

@@ -1,0 +1,60 @@
+"""Whether a model fits the board and its budgets, and the sentence that says so."""
+
+from collections.abc import Collection
+
+from edgegait.report import words
+from edgegait.report.record import Budget, Report, Verdict
+
+RESOURCES = {"flash": "flash", "ram": "RAM", "latency": "latency", "drift": "drift"}
+
+
+def budgets(**used_and_limit: tuple[float, float | None]) -> tuple[Budget, ...]:
+    return tuple(
+        Budget.model_validate({"name": name, "limit": limit, "used": used, "met": round(used, 12) <= limit})
+        for name, (used, limit) in used_and_limit.items()
+        if limit is not None
+    )
+
+
+def amount(name: str, value: float) -> str:
+    """Of a resource, precisely enough to show a narrow miss."""
+    if name in ("flash", "ram"):
+        return f"{value:,.0f} B"
+    return f"{value:,.2f} ms" if name == "latency" else words.points(value)
+
+
+def judged(report: Report, required_formats: Collection[str]) -> Report:
+    """A report that has its measurements, with its verdict and reason."""
+    verdict, reason = _judge(report)
+    if missing := [each for each in report.outputs if not each.written and each.format in required_formats]:
+        formats = words.series(each.format for each in missing)
+        verdict, reason = "unsupported", f"{report.model.name} cannot be written as {formats}: {missing[0].remark}"
+    return report.model_copy(update={"verdict": verdict, "reason": reason})
+
+
+def _judge(report: Report) -> tuple[Verdict, str]:
+    assert report.flash and report.ram and report.latency_ms is not None
+    name, board = report.model.name, report.target.title
+    needs = {
+        title: (each.available_bytes - each.left_bytes, each)
+        for title, each in (("flash", report.flash), ("RAM", report.ram))
+    }
+    short = [
+        f"{need:,} B of {title} where {max(each.available_bytes, 0):,} B are free"
+        for title, (need, each) in needs.items()
+        if each.left_bytes < 0
+    ]
+    if short:
+        return "too_big", f"{name} does not fit the {board}: it needs {', and '.join(short)}."
+    if broken := [budget for budget in report.budgets if not budget.met]:
+        misses = (
+            f"{RESOURCES[each.name]} is {amount(each.name, each.used)} against {amount(each.name, each.limit)}"
+            for each in broken
+        )
+        return "over_budget", f"{name} fits the {board} but breaks its budget: {words.series(misses)}."
+    shares = (
+        f"{words.percent(need / each.available_bytes)} of the free {title}" for title, (need, each) in needs.items()
+    )
+    within = " and meets its budgets" if report.budgets else ""
+    speed = f"one prediction takes about {words.milliseconds(report.latency_ms)}"
+    return "fits", f"{name} fits the {board}{within}: it takes {words.series(shares)}, and {speed}."
