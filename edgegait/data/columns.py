@@ -2,7 +2,6 @@
 
 import math
 import re
-import unicodedata
 from dataclasses import dataclass
 
 STANDARD_GRAVITY = 9.80665
@@ -48,7 +47,7 @@ class Column:
 
 def recognise(title: str, sensor: str | None = None) -> Column | None:
     """The meaning of a column's title. In a file that holds one `sensor`, an axis alone is enough."""
-    name, *bracketed = re.split(r"[(\[]", unicodedata.normalize("NFKC", title).lower(), maxsplit=1)
+    name, *bracketed = re.split(r"[(\[]", title.lower(), maxsplit=1)
     name, stated = _squeeze(name), _squeeze("".join(bracketed))
     patterns = {"time": _TIME} | {
         quantity: _CHANNEL.format(names + "|" * (quantity == sensor))

@@ -2,6 +2,7 @@
 
 import csv
 import re
+import unicodedata
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -15,6 +16,7 @@ from edgegait.errors import InputError
 MAX_FILE_BYTES = 1 << 30
 _HEADER_WITHIN_LINES = 100
 _SEPARATORS = ",;\t| "
+_ACCOUNTING_MINUS = re.compile(r"^\((.+)\)$|^(.+)-$")
 _SERIAL_MONITOR_STAMP = re.compile(r"^[\d:.]+ -> ", re.MULTILINE)
 
 
@@ -53,9 +55,9 @@ def cells(line: str, separator: str) -> list[str]:
 
 def read_table(path: Path, sensor: str | None = None) -> Table:
     """The time and sensor columns of a file that holds both sensors, or only `sensor`."""
-    text = read_text(path)
+    text = unicodedata.normalize("NFKC", read_text(path))
     lines = (_SERIAL_MONITOR_STAMP.sub("", text) if " -> " in text else text).rstrip("\x1a").splitlines()
-    lines = [line for line in lines if line.strip(_SEPARATORS + '"\xa0')]
+    lines = [line for line in lines if line.strip(_SEPARATORS + '"')]
     if not lines:
         raise InputError(f"{path} is empty")
     header_line, separator, found = _find_header(path, lines, sensor)
@@ -110,12 +112,12 @@ def _select(path: Path, rows: list[list[str]], titles: list[str], indices: list[
 def _parse(path: Path, columns: tuple[Column, ...], rows: list[list[str]]) -> Table:
     texts = list(zip(*rows, strict=True))
     decimal, grouping = ",." if _has_decimal_commas(texts) else ".,"
-    group = re.compile(rf"(?<=\d)[{grouping}' \xa0\u202f](?=\d{{3}}(?!\d))")
+    group = re.compile(rf"(?<=\d)[{grouping}' ](?=\d{{3}}(?!\d))")
     spelling = str.maketrans({decimal: ".", "−": "-"})
 
     def number(cell: str) -> float:
         try:
-            return float(group.sub("", cell).translate(spelling))
+            return float(_ACCOUNTING_MINUS.sub(r"-\1\2", group.sub("", cell).translate(spelling)))
         except ValueError:
             return np.nan
 
