@@ -13,13 +13,14 @@ def _uses_floats(node: Node) -> bool:
     return any(tensor.dtype == "float32" for tensor in (*node.activations, node.output))
 
 
-def differences(actual: np.ndarray, expected: np.ndarray, *, exact: bool) -> np.ndarray:
+def differences(actual: np.ndarray, expected: np.ndarray, *, exact: bool = False, noise: float = 0) -> np.ndarray:
     """Where a batch of values is wrong. Float arithmetic may move an integer result by one."""
     if expected.dtype.kind != "f":
         return np.abs(actual.astype(np.int64) - expected) > (0 if exact else 1)
     magnitudes = np.nan_to_num(np.abs(expected), posinf=0)
     largest = magnitudes.max(tuple(range(1, expected.ndim)), keepdims=True)
-    return ~np.isclose(actual, expected, _SHARE_OF_VALUE, _SHARE_OF_LARGEST * largest + 1e-6, equal_nan=True)
+    allowed = _SHARE_OF_LARGEST * largest + noise + 1e-6
+    return ~np.isclose(actual, expected, _SHARE_OF_VALUE, allowed, equal_nan=True)
 
 
 def compare_layers(graph: Graph, x: np.ndarray, seen: dict[Tensor, np.ndarray]) -> None:
@@ -34,7 +35,7 @@ def compare_layers(graph: Graph, x: np.ndarray, seen: dict[Tensor, np.ndarray]) 
             rounded.update([] if exact else [output])
             continue
         values[output] = actual = seen[output]
-        if (wrong := differences(actual, expected, exact=exact)).any():
+        if (wrong := differences(actual, expected, exact=exact, noise=node.op.noise(node))).any():
             first = tuple(np.argwhere(wrong)[0].tolist())
             raise CheckError(
                 f"the emulated C first differs from the reference at layer {node.name} ({node.op.title}): "

@@ -19,11 +19,12 @@ _EDGE_CASES = 1 / 8  # A last bit can take a sample across a tree's threshold, o
 _ROUNDING_SHARE = 0.1  # Of the outputs' range: how far two int8 runtimes that round differently may drift apart.
 
 
-def _require_close(actual: np.ndarray, expected: np.ndarray, *, rounds_alike: bool, problem: str) -> None:
-    actual, expected = (np.asarray(values, np.float32).reshape(len(values), -1) for values in (actual, expected))
+def _require_close(graph: Graph, x: np.ndarray, scores: np.ndarray, *, rounds_alike: bool, problem: str) -> None:
+    actual, expected = (np.asarray(values, np.float32).reshape(len(x), -1) for values in (scores, evaluate(graph, x)))
     if actual.shape != expected.shape:
         raise CheckError(f"{problem}: it has {actual.shape[1]} outputs for {expected.shape[1]}")
-    wrong, errors = differences(actual, expected, exact=False), np.nan_to_num(np.abs(actual - expected))
+    noise = max((node.op.noise(node) for node in graph.nodes), default=0)
+    wrong, errors = differences(actual, expected, noise=noise), np.nan_to_num(np.abs(actual - expected))
     if not rounds_alike:
         wrong &= errors > _ROUNDING_SHARE * np.ptp(np.nan_to_num(expected))
     if (count := wrong.any(1).sum()) > len(wrong) * (_EDGE_CASES if rounds_alike else 1 / 2):
@@ -44,7 +45,7 @@ def source_equals_graph(job: Job, model: Model) -> None:
     x = probes.spaced(job.splits.train.x, probes.count(model)) if job.splits else probes.probes(model, None)
     rounds_alike = not is_quantized or (model.origin != "ONNX" and _is_integer_throughout(model.graph))
     problem = f"the imported graph differs from the {model.origin} model"
-    _require_close(evaluate(model.graph, x), model.source(x), rounds_alike=rounds_alike, problem=problem)
+    _require_close(model.graph, x, model.source(x), rounds_alike=rounds_alike, problem=problem)
 
 
 def accuracy(job: Job, deployment: Deployment) -> Accuracy | None:
@@ -55,8 +56,9 @@ def accuracy(job: Job, deployment: Deployment) -> Accuracy | None:
     deployed = Outcome(*host.run(deployment.program, x))
     checked = probes.spaced(np.arange(len(x)), probes.count(model))
     _require_close(
+        model.graph,
+        x[checked],
         deployed.scores[checked],
-        evaluate(model.graph, x[checked]),
         rounds_alike=not model.graph.is_quantized or _is_integer_throughout(model.graph),
         problem="the portable C differs from the reference",
     )

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from dataclasses import replace
-from importlib import import_module
 
 from edgegait.backends import onnx, tflite
 from edgegait.backends.c.program import Program
@@ -86,12 +85,19 @@ def _onnx(job: Job, deployment: Deployment) -> Written:
     return files, {"remark": f"Checked, and run in ONNX Runtime.{_float_operators(deployment)}"}
 
 
-def _firmware(name: str, remark: str) -> Callable[[Job, Deployment], Written]:
-    def write_package(job: Job, deployment: Deployment) -> Written:
-        backend = import_module(f"edgegait.backends.firmware.{name}")
-        return backend.write(deployment.model, deployment.program, job.board.target), {"remark": remark}
+def _arduino(job: Job, deployment: Deployment) -> Written:
+    from edgegait.firmware import arduino
 
-    return write_package
+    facts = deployment.measurement, deployment.probes, deployment.invokes
+    files, remark = arduino.write(deployment.model, deployment.program, job.board.target, *facts)
+    return files, {"remark": remark}
+
+
+def _zephyr(job: Job, deployment: Deployment) -> Written:
+    from edgegait.firmware import zephyr
+
+    files, remark = zephyr.write(deployment.model, deployment.program)
+    return files, {"remark": remark}
 
 
 def _egm(job: Job, deployment: Deployment) -> Written:
@@ -106,7 +112,7 @@ _WRITERS: dict[str, Callable[[Job, Deployment], Written]] = {
     "tflite": _tflite,
     "onnx": _onnx,
     "m2cgen": _m2cgen,
-    "arduino": _firmware("arduino", "A library with the same C, and example sketches."),
-    "zephyr": _firmware("zephyr", "A module with the same C, which is also a plain CMake library."),
+    "arduino": _arduino,
+    "zephyr": _zephyr,
     "egm": _egm,
 }

@@ -12,8 +12,6 @@ from pydantic import BaseModel, ValidationError
 
 from edgegait.errors import InputError
 from edgegait.files import write_all
-from edgegait.report import markdown, page
-from edgegait.report.record import Report
 
 MANIFEST = ".edgegait.json"
 _log = logging.getLogger(__name__)
@@ -42,16 +40,11 @@ def require_writable(folder: Path) -> None:
         raise InputError(f"cannot write to {folder}: {nearest} is read-only")
 
 
-def publish(
-    folder: Path, name: str, files: Mapping[str, str | bytes], report: Report, inputs: Iterable[Path | None] = ()
-) -> None:
-    """Write the files and the report, and remove what an earlier run wrote for this name and this one does not."""
-    reports = {
-        "report.md": markdown.render(report),
-        "report.html": page.render(report),
-        "report.json": report.to_json(),
-    }
-    contents = {path: text.encode() if isinstance(text, str) else text for path, text in {**files, **reports}.items()}
+def publish(folder: Path, name: str, files: Mapping[str, str | bytes], inputs: Iterable[Path | None] = ()) -> None:
+    """Write the files, and remove what an earlier run wrote for this name and this one does not."""
+    if not files and not (folder / MANIFEST).exists():
+        return
+    contents = {path: text.encode() if isinstance(text, str) else text for path, text in files.items()}
     try:
         _replace(folder, name, contents, {path.resolve() for path in inputs if path})
     except OSError as error:

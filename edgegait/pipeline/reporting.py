@@ -56,11 +56,13 @@ def unsupported(job: Job, refusals: Sequence[Refusal]) -> Report:
     layers_named = words.series(dict.fromkeys(f"{layer} ({operator})" for layer, operator, _ in list(rows)[:3]))
     more = f", and {len(rows) - 3} more" * (len(rows) > 3)
     why = str(refusals[0]) if len(rows) == 1 else f"it has unsupported layers: {layers_named}{more}"
+    # A model that was imported is refused by the code generator, and not by every format.
+    formats = (["m2cgen"] if job.options.is_m2cgen_only else ["c"]) if job.given else list(support.FORMATS)
     return Report(
         verdict="unsupported",
         reason=f"{job.name} cannot be compiled: {why}.",
         support=tuple(
-            Support(layer=layer, operator=operator, refusals=dict.fromkeys(support.FORMATS, reason))
+            Support(layer=layer, operator=operator, refusals=dict.fromkeys(formats, reason))
             for layer, operator, reason in rows
         ),
         notes=tuple(job.notes),

@@ -3,12 +3,12 @@
 import os
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from edgegait import frontends, passes
 from edgegait.data import MissingData, load_splits
 from edgegait.data.splits import Splits
-from edgegait.errors import InputError, UnsupportedError
+from edgegait.errors import UnsupportedError
 from edgegait.model import Model
 from edgegait.pipeline import checks, compression, formats, output, reporting
 from edgegait.pipeline.board import Board
@@ -16,31 +16,48 @@ from edgegait.pipeline.deployment import Deployment
 from edgegait.pipeline.job import Job
 from edgegait.pipeline.labels import with_labels
 from edgegait.pipeline.options import Options, default_name
+from edgegait.report import markdown, page
 from edgegait.report.record import Report
+
+
+class Build(NamedTuple):
+    report: Report
+    files: formats.Files  # With the report's renderings.
+    training_data: Path | None  # Where the model says that it lies, whether or not it does.
 
 
 def run(source: Any, options: Options) -> Report:
     """Nothing is written until every check has passed."""
-    path = Path(source) if isinstance(source, str | os.PathLike) else None
-    name = options.name or default_name(source)
-    job = Job(name, path, options, Board.of(options, name))
     if options.out:
         output.require_writable(options.out)
+    report, files, _ = build(source, options)
+    if options.out:
+        output.publish(options.out, report.model.name, files, inputs=[_path(source), options.data, options.firmware])
+    return report
+
+
+def build(source: Any, options: Options) -> Build:
+    """Everything but writing."""
+    name = options.name or default_name(source)
+    job = Job(name, _path(source), options, Board.of(options, name))
     try:
         report, files = _compile(job, source)
     except UnsupportedError as error:
         report, files = reporting.unsupported(job, error.refusals), {}
-    if options.out:
-        output.publish(options.out, name, files, report, inputs=[path, options.data, options.firmware])
-    return report
+    files |= {"report.md": markdown.render(report), "report.html": page.render(report), "report.json": report.to_json()}
+    data = job.given and job.given.spec.data
+    return Build(report, files, (job.path.resolve().parent / data.path).resolve() if job.path and data else None)
+
+
+def _path(source: Any) -> Path | None:
+    return Path(source) if isinstance(source, str | os.PathLike) else None
 
 
 def _compile(job: Job, source: Any) -> tuple[Report, formats.Files]:
     options = job.options
     given = frontends.load(source, trust=options.trust, arch=options.arch, input_shape=options.input_shape)
     job.splits = _find_data(job, given)
-    given = with_labels(replace(given, graph=passes.optimize(given.graph)), job.splits)
-    job.given = given
+    job.given = given = with_labels(replace(given, graph=passes.optimize(given.graph)), job.splits)
     if options.max_drift is not None:
         job.require_data("--max-drift")
     checks.source_equals_graph(job, given)
@@ -61,6 +78,6 @@ def _find_data(job: Job, model: Model) -> Splits | None:
     try:
         return load_splits(model.spec, model.path, job.options.data, model.graph.input.shape)
     except MissingData as error:
-        job.missing_data = InputError(str(error))
+        job.missing_data = error
         job.notes.append("The training data has moved or changed, so accuracy was not measured.")
         return None

@@ -59,7 +59,9 @@ def compare(spec: Spec, splits: Splits, source: Outcome, deployed: Outcome) -> A
     """`spec` is the deployed model's, and has labels if it is a classifier."""
     test = splits.test
     details: dict = {}
-    source, deployed = (Outcome(np.nan_to_num(each.scores), each.classes) for each in (source, deployed))
+    source, deployed = (
+        Outcome(np.nan_to_num(each.scores).astype(np.float64), each.classes) for each in (source, deployed)
+    )
     name, y = _choose_metric(spec, test, source)
     if name == "EER":
         test, y, source, deployed = _against_templates(test, source, deployed)

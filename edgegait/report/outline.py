@@ -52,9 +52,9 @@ def sections(report: Report) -> list[Section]:
         "Fitting": quality.fit,
         "Memory": _memory,
         "Time and energy": _timing,
+        "Layers": _layers,
         "Accuracy": quality.accuracy,
         "Features": quality.selection,
-        "Layers": _layers,
         "Operator support": _support,
         "Files": _outputs,
         "Notes": lambda report: [Bullets(report.notes)] if report.notes else [],
@@ -91,7 +91,7 @@ def _bar(title: str, memory: Memory) -> Bar:
         ]
 
     rows = [
-        row(Cell(part.name + (" (estimated)" if part.estimated else ""), swatch=part.kind), part.size_bytes)
+        row(Cell(part.name + (", estimated" if part.estimated else ""), swatch=part.kind), part.size_bytes)
         for part in memory.parts
     ]
     if memory.left_bytes >= 0:
