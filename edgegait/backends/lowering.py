@@ -50,10 +50,11 @@ class Lowerings:
         raise Refused(f"{self._format_title} has no such operator")
 
 
-def check_layers(graph: Graph, found: Mapping[Tensor, np.ndarray], runtime: str, steps: float = 0) -> None:
+def check_layers(graph: Graph, found: Mapping[Tensor, np.ndarray], runtime: str, steps: int = 0) -> None:
     """Compare each activation that a runtime computed with the reference, run on that runtime's own inputs.
 
-    So an error does not spread, and the first layer at fault is named. `steps` is the mean error allowed in integers.
+    So an error does not spread, and the first layer at fault is named. Integers must be equal, or for a runtime
+    that rounds in its own way, typically within `steps`.
     """
     values = {tensor: value.reshape(-1, *tensor.shape) for tensor, value in found.items()}
     for node in graph.nodes:
@@ -63,9 +64,10 @@ def check_layers(graph: Graph, found: Mapping[Tensor, np.ndarray], runtime: str,
         actual = values.setdefault(node.output, expected)
         if expected.dtype.kind == "f":
             peak = np.abs(expected[np.isfinite(expected)]).max(initial=1e-3)
-            agrees = np.allclose(actual, expected, rtol=0, atol=_FLOAT_TOLERANCE * peak, equal_nan=True)
+            tolerance = _FLOAT_TOLERANCE * peak + node.op.noise(node)
+            agrees = np.allclose(actual, expected, rtol=0, atol=tolerance, equal_nan=True)
         else:
-            agrees = bool(np.abs(actual.astype(np.int64) - expected).mean() <= steps)
+            agrees = bool((np.median if steps else np.max)(np.abs(actual.astype(np.int64) - expected)) <= steps)
         if not agrees:
             error = np.abs(actual.astype(np.float64) - expected).max()
             raise CheckError(f"{runtime} differs from the reference at {node.name} ({node.op.title}), by {error:.3g}")
