@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from ai_edge_litert import schema_py_generated as schema
 
+from edgegait.backends.lowering import Refused
 from edgegait.backends.tflite.flat import Value, lowering
 from edgegait.backends.tflite.movement import with_axes
 from edgegait.ir import Node, Quant
@@ -62,6 +63,8 @@ def _binary(op: Binary, node: Node, *activations: Value) -> Value:
     given, file = iter(activations), activations[0].file
     a, b = (file.constant(t.values, t.quant) if t.is_constant else next(given).ending_in(t.shape) for t in node.inputs)
     kind = _KINDS[type(op)]
+    if isinstance(op, Add) and node.is_quantized and op.rescales(node)[2].shift > 0:
+        raise Refused("its output's scale is too fine for TFLite Micro, beside those of its inputs")
     activation, finish = fuse(node) if kind in _OPTIONS else (0, partial(limited, bounds=op.bounds))
     return finish(combined(kind, a, b, node.output.quant, activation))
 
