@@ -17,6 +17,12 @@ def _input_coefficients(graph: Graph, core_input: Tensor) -> tuple[list[float], 
     return [1 / core_input.q.scale], [float(core_input.q.zero_point)]
 
 
+def streams(model: Model) -> bool:
+    """Whether the input is a window of [time][channel], so that the C can be fed one sample at a time."""
+    windowing = model.spec.windowing
+    return windowing is not None and model.graph.input.shape == (windowing.window_samples, len(windowing.channels))
+
+
 def write(
     unit: Unit, model: Model, steps: list[Step], statements: list[str], offsets: dict[Tensor, int], arena_bytes: int
 ) -> tuple[str, str, bool]:
@@ -41,5 +47,9 @@ def write(
         unit.render(f"file.{block}", before=before, inside=inside, after=after, **context)
         for block in (("input", "output", "invoke", "predict") if core else ("predict",))
     ]
+    if streams(model):
+        public += [unit.render(f"stream.{block}", **context) for block in ("reset", "collect", "push")]
     parts = [unit.render("file.preamble", **context).strip(), unit.source(), *map(text.indent, public)]
-    return unit.render("file.header", **context).lstrip(), "\n\n".join(parts) + "\n", bool(core)
+    declarations = [unit.render("stream.declarations", **context)] if streams(model) else []
+    header = unit.render("file.header", declarations=declarations, **context)
+    return header.lstrip(), "\n\n".join(parts) + "\n", bool(core)

@@ -1,0 +1,47 @@
+"""Synthetic inputs that a board can make for itself, with the results that it must give."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from edgegait.backends.c.program import Program
+from edgegait.device import host
+
+_VECTORS = 4
+_MOST_CHANNELS = 64
+_MULTIPLIER, _INCREMENT = 1664525, 1013904223  # A linear congruential generator, modulo 2**32.
+
+
+@dataclass(frozen=True)
+class SelfTest:
+    """An input is (noise + shift) * step, with noise from -128 to 127 that halves from one vector to the next.
+
+    The product is exact, as each step is a power of two.
+    """
+
+    shifts: np.ndarray  # For each channel.
+    steps: np.ndarray
+    scores: np.ndarray  # [vector, score]
+    classes: np.ndarray
+    multiplier: int = _MULTIPLIER
+    increment: int = _INCREMENT
+
+    @classmethod
+    def of(cls, program: Program, probes: np.ndarray) -> "SelfTest":
+        """Only the rough range of each channel is taken from `probes`, so that no recorded sample is given away."""
+        channels = probes.shape[-1] if probes.shape[-1] <= _MOST_CHANNELS else 1
+        values = probes.reshape(-1, channels).astype(np.float64)
+        steps = 2 ** np.ceil(np.log2(np.maximum(values.std(0), 1e-6) / 64))
+        shifts = (16 * np.rint(values.mean(0) / steps / 16)).clip(-(1 << 23), 1 << 23)
+        noise = _noise(_VECTORS * probes[0].size).reshape(_VECTORS, -1, channels)
+        x = ((noise >> np.arange(_VECTORS)[:, None, None]) + shifts) * steps
+        scores, classes = host.run(program, x)
+        return cls(shifts.astype(np.int32), steps.astype(np.float32), np.nan_to_num(scores), classes)
+
+
+def _noise(count: int) -> np.ndarray:
+    state, values = 0, []
+    for _ in range(count):
+        state = (state * _MULTIPLIER + _INCREMENT) % (1 << 32)
+        values.append((state >> 24) - 128)
+    return np.array(values)

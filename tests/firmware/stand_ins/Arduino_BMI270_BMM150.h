@@ -1,0 +1,2 @@
+#include "imu.h"
+static Imu<2, 9984> IMU;

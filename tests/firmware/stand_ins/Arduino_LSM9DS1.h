@@ -1,0 +1,2 @@
+#include "imu.h"
+static Imu<1, 11900> IMU;

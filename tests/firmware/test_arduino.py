@@ -1,0 +1,190 @@
+"""The Arduino library, and its sketches in the emulator."""
+
+import re
+import struct
+import zipfile
+
+import numpy as np
+import pytest
+from scipy.interpolate import CubicSpline
+from scipy.signal import resample_poly
+
+from edgegait.data.dataset import read_dataset
+from edgegait.errors import CheckError, InputError
+from edgegait.ir import evaluate
+from tests.firmware.board import GCC, Board, build
+from tests.firmware.models import WINDOWING, arduino_library, small
+
+LABELS = ('*/ "P1" \\', "Zoë ??/", "%s\t")
+# The revision, and the rate that its oscillator really gives.
+SENSORS = [(1, 119), (1, 111), (2, 100), (2, 102)]
+
+
+@pytest.fixture(scope="module", autouse=True)
+def _gcc(tool):
+    tool(GCC)
+
+
+@pytest.fixture(scope="module")
+def library(tmp_path_factory):
+    return arduino_library(tmp_path_factory.mktemp("arduino"), *small(labels=LABELS), cc=GCC)
+
+
+@pytest.fixture(scope="module")
+def sketch(library):
+    images = {}
+
+    def board(name, revision, mbed=True):
+        if (key := (name, revision, mbed)) not in images:
+            images[key] = build(library, name, f"-DBOARD_REVISION={revision}", mbed=mbed)
+        return Board(images[key])
+
+    return board
+
+
+@pytest.fixture(scope="module")
+def walk(shared):
+    """A real recording, as a function of seconds."""
+    samples = np.loadtxt(shared / "data/forms/clean.csv", delimiter=",", skiprows=1)[:, 1:]
+    smooth = resample_poly(samples, 8, 1, padtype="edge")
+    return CubicSpline(np.arange(len(smooth)) / 400, smooth)
+
+
+def play(board, walk, part, sensor_hz, seconds, lost=lambda times: times < 0, **script):
+    times = np.arange(seconds * sensor_hz) / sensor_hz
+    times = times[~lost(times)]
+    return board.run(seconds, part=part, readings=walk(times), times_s=times, **script)
+
+
+def last_window(board):
+    """Of the samples that the stream holds, and how many."""
+    content = board.machine.read("_ZL6stream", 2404)
+    return np.frombuffer(content[:2400], np.float32).reshape(100, 6)[: struct.unpack("<i", content[2400:])[0]]
+
+
+def mismatch(samples, walk, around_s):
+    """The relative error in the worst channel, and the time, of the best match of 50 Hz samples with the walk."""
+    starts = around_s + np.arange(-0.3, 0.3, 0.001)
+    candidates = walk(starts[:, None] + np.arange(len(samples)) / 50)
+    errors = ((candidates - samples).std(1) / candidates.std(1)).max(1)
+    return errors.min(), starts[errors.argmin()]
+
+
+def test_layout_follows_the_library_specification(library):
+    properties = dict(line.split("=", 1) for line in (library / "library.properties").read_text().splitlines())
+    required = ["name", "version", "author", "maintainer", "sentence", "paragraph", "category", "url", "architectures"]
+    assert all(properties[key] for key in required)
+    assert re.fullmatch(r"\d+\.\d+\.\d+", properties["version"])
+    assert (properties["name"], properties["includes"]) == (library.name, "net.h")
+    assert properties["depends"] == "Arduino_LSM9DS1, Arduino_BMI270_BMM150"
+    sketches = sorted(path.relative_to(library).as_posix() for path in library.rglob("*.ino"))
+    assert sketches == [f"examples/{name}/{name}.ino" for name in ("Recognise", "Record", "SelfTest")]
+
+    with zipfile.ZipFile(library.with_suffix(".zip")) as archive:
+        packed = {name: archive.read(name) for name in archive.namelist()}
+    assert packed == {
+        path.relative_to(library.parent).as_posix(): path.read_bytes() for path in library.rglob("*") if path.is_file()
+    }
+
+
+def test_the_same_model_gives_the_same_zip(library, tmp_path):
+    again = arduino_library(tmp_path, *small(labels=LABELS), cc=GCC)
+    assert again.with_suffix(".zip").read_bytes() == library.with_suffix(".zip").read_bytes()
+
+
+def test_a_name_that_hides_a_header_of_the_core_is_refused(tmp_path):
+    with pytest.raises(InputError, match="--name"):
+        arduino_library(tmp_path, *small(), name="Arduino")
+
+
+@pytest.mark.parametrize(("revision", "sensor_hz"), SENSORS)
+def test_recognise_feeds_the_model_the_walk_at_its_rate_even_while_busy(sketch, walk, revision, sensor_hz):
+    board = sketch("Recognise", revision)
+    lines = play(board, walk, revision, sensor_hz, 7, line_s=0.15)
+    assert len(lines) == 5  # After 2, 3, 4, 5 and 6 s, and the filter's lag.
+    assert {line.rpartition("\t")[0] for line in lines} <= set(LABELS)
+    error, start_s = mismatch(last_window(board), walk, 5)
+    assert error < 0.08
+    assert start_s == pytest.approx(5, abs=0.1)
+
+
+def test_without_threads_missed_readings_are_interpolated(sketch, walk):
+    board = sketch("Recognise", 1, mbed=False)
+    assert len(play(board, walk, 1, 119, 5, line_s=0.025)) == 3
+    error, start_s = mismatch(last_window(board), walk, 3)
+    assert error < 0.2
+    assert start_s == pytest.approx(3, abs=0.05)
+
+
+def test_no_window_spans_a_long_gap(sketch, walk):
+    board = sketch("Recognise", 2)
+    assert play(board, walk, 2, 100, 4, lost=lambda times: (times > 1.5) & (times < 2.2)) == []
+    assert mismatch(last_window(board), walk, 2.2)[1] == pytest.approx(2.2, abs=0.02)
+
+
+def test_the_wrong_revision_is_named(sketch):
+    board = sketch("Recognise", 2)
+    with pytest.raises(CheckError):  # The stand-in stops a sketch that never gets past setup().
+        board.run(1, part=1)
+    assert "BOARD_REVISION" in board.lines()[0]
+
+
+def test_recognise_converts_to_the_models_channels_and_units(walk, tmp_path):
+    windowing = WINDOWING.model_copy(
+        update={"channels": WINDOWING.channels[::-1], "units": ("rad/s",) * 3 + ("m/s2",) * 3}
+    )
+    board = Board(build(arduino_library(tmp_path, *small(windowing)), "Recognise"))
+    play(board, walk, 2, 100, 2)
+    samples = last_window(board)[:, ::-1] * ([1 / 9.80665] * 3 + [180 / np.pi] * 3)
+    assert mismatch(samples, walk, 0)[0] < 0.08
+
+
+@pytest.mark.parametrize(("revision", "sensor_hz"), SENSORS[1:3])
+def test_record_prints_what_train_reads(sketch, walk, revision, sensor_hz, tmp_path):
+    lines = play(sketch("Record", revision), walk, revision, sensor_hz, 5.5)
+    (tmp_path / "P1-walk-1.csv").write_text("\r\n".join(lines))
+    windows = read_dataset(tmp_path).windows.x
+    assert windows.shape == (4, 100, 6)
+    assert mismatch(windows[-1], walk, 3)[0] < 0.08
+
+
+@pytest.mark.parametrize(("int8", "invokes"), [(True, False), (True, True), (False, False)])
+def test_self_test_passes_and_counts_the_cycles_that_the_report_gives(int8, invokes, tmp_path):
+    model, x = small(int8=int8)
+    board = Board(build(arduino_library(tmp_path, model, x, invokes=invokes, cc=GCC), "SelfTest"))
+
+    def count(_):
+        (control, cycles), demcr = (
+            struct.unpack("<2I", board.machine.read("dwt", 8)),
+            board.machine.read("core_debug", 4),
+        )
+        if control & 1 and demcr[3] & 1:
+            board.machine.write("dwt", struct.pack("<2I", control, (cycles + 640_000) % 2**32))
+
+    board.machine.write("dwt", struct.pack("<2I", 0, 2**32 - 1000))
+    entry = "net_invoke" if invokes else "net_predict"
+    lines = board.run(1, follow=[entry] * (8 if invokes else 4), on_return=count)
+    assert lines[-2] == "PASS"
+    assert lines[4].endswith(": 640000 cycles, 10.000 ms")
+    assert int(re.search(r"(\d+) cycles", lines[6])[1]) == pytest.approx(board.last_run.parts[entry].cycles, rel=0.01)
+
+
+def test_self_test_fails_on_a_corrupted_weight(sketch):
+    board = sketch("SelfTest", 1)
+    parts = [symbol for name, symbol in board.machine.elf.symbols.items() if name.startswith("net_")]
+    weights = max(parts, key=lambda symbol: symbol.size_bytes)
+    board.machine.write(weights.address + 400, bytes([100] * 16))
+    lines = board.run(1)
+    assert lines[-2] == "FAIL"
+    assert any("WRONG" in line for line in lines)
+
+
+def test_a_model_without_a_window_reads_its_input_from_the_serial_port(tmp_path):
+    model, x = small(windowing=None, labels=())
+    library = arduino_library(tmp_path, model, x, target="nrf52840")
+    assert sorted(path.stem for path in library.rglob("*.ino")) == ["Predict", "SelfTest"]
+    typed = "1 2 oops\n" + "1" * 99 + "\n" + ", ".join(map(str, x[2].ravel())) + "\r\n"
+    *complaints, result = Board(build(library, "Predict")).run(0.01, typed=typed)
+    assert ["not a number" in line for line in complaints] == [True, True]
+    expected = evaluate(model.graph, x[2:3])[0]
+    assert list(map(float, result.split())) == pytest.approx([expected.argmax(), *expected], abs=1e-4)
