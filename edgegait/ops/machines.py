@@ -16,12 +16,17 @@ _BATCH_VALUES = 1 << 20
 
 @dataclass(frozen=True)
 class Levels(Op):
-    """(x - origin) * gain for each feature, rounded to even and saturated to `bits`. NaN gives 0.
+    """(x - origin) * gain for each feature, rounded to even, counted from the lowest integer of `bits`, and saturated.
 
-    Inputs are (x, origin, gain). It feeds packed forests and machines, which compare plain integers.
+    Inputs are (x, origin, gain). It feeds packed forests and machines. NaN gives the lowest level, which is far from
+    every stored vector.
     """
 
     bits: int
+
+    @property
+    def lowest(self) -> int:
+        return -(1 << (self.bits - 1))
 
     def shape(self, x: Tensor, origin: Tensor, gain: Tensor) -> Shape:
         require(x.shape == origin.shape == gain.shape == (x.size,), "each feature needs an origin and a gain")
@@ -32,8 +37,7 @@ class Levels(Op):
         return "int16"
 
     def forward(self, x: np.ndarray, origin: np.ndarray, gain: np.ndarray) -> np.ndarray:
-        half = 1 << (self.bits - 1)
-        return np.clip(np.nan_to_num(np.rint((x - origin) * gain)), -half, half - 1)
+        return np.fmin(np.fmax(np.rint((x - origin) * gain), 0), (1 << self.bits) - 1) + self.lowest
 
 
 @dataclass(frozen=True)
@@ -91,6 +95,9 @@ class Rbf(Machine):
         require(weights.shape == (vectors.shape[0], classes - 1 or bias.size), "each vector needs a row of weights")
         require(bias.shape == (math.comb(classes, 2) or bias.size,), "each output needs a bias")
         return bias.shape
+
+    def noise(self, node: Node) -> float:
+        return 5e-7 * self.scale * float(abs(node.inputs[2].values).sum(0, dtype=float).max())
 
     def forward(self, x: np.ndarray, vectors: np.ndarray, weights: np.ndarray, bias: np.ndarray) -> np.ndarray:
         cuts, results = np.cumsum(self.groups)[:-1], []
@@ -196,6 +203,9 @@ class Coupling(Pairwise):
     LEAST = 1e-7  # Of a pair's probability.
     TOLERANCE = 0.005  # Shared among the classes.
     SWEEPS = 100
+
+    def noise(self, node: Node) -> float:
+        return self.TOLERANCE  # Rounding can cost or save a sweep.
 
     def forward(self, log_odds: np.ndarray) -> np.ndarray:
         classes = classes_of(log_odds.shape[1])

@@ -175,14 +175,15 @@ class Correlation(Statistic):
 class MutualInformation(Statistic):
     """In nats, between the Bins of two signals, with neighbouring bins merged."""
 
-    @staticmethod
-    def weighted_logs(samples: int) -> np.ndarray:
+    UNIT: ClassVar[float] = 2.0**-24  # The terms nearly cancel, so they are summed as integers.
+
+    def weighted_logs(self, samples: int) -> np.ndarray:
         """c ln(c) / samples, for each count c."""
         counts = np.arange(samples + 1)
-        return counts * np.log(np.maximum(counts, 1)) / samples
+        return np.rint(counts * np.log(np.maximum(counts, 1)) / samples / self.UNIT).astype(np.int32)
 
     def forward(self, a: np.ndarray, b: np.ndarray) -> np.ndarray:
         logs, merged = self.weighted_logs(a.shape[1]), BINS // JOINT_BINS
         joint = _counts(a // merged * JOINT_BINS + b // merged, JOINT_BINS**2).reshape(-1, JOINT_BINS, JOINT_BINS)
         margins = logs[joint.sum(1)].sum(1) + logs[joint.sum(2)].sum(1)
-        return (logs[-1] + logs[joint].sum((1, 2)) - margins)[:, None]
+        return (logs[-1] + logs[joint].sum((1, 2)) - margins)[:, None] * self.UNIT

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from edgegait.ir import Op, Shape, Tensor
+from edgegait.ir import Node, Op, Shape, Tensor
 from edgegait.ops.common import require
 
 _BATCH_VALUES = 1 << 22
@@ -47,6 +47,12 @@ class Forest(Op):
         turns, spare = divmod(trees.bias.size, trees.leaves.shape[1])
         require(turns and not spare and len(trees.roots) % turns == 0, "the leaves do not fill the output")
         return trees.bias.shape
+
+    def noise(self, node: Node) -> float:
+        trees = Trees(*(tensor.values for tensor in node.inputs[1:]))
+        return 5e-7 * (
+            abs(self.scale) * len(trees.roots) * float(abs(trees.leaves).max()) + float(abs(trees.bias).max())
+        )
 
     def forward(self, x: np.ndarray, *constants: np.ndarray) -> np.ndarray:
         trees = Trees(*constants)

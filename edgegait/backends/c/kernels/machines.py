@@ -1,0 +1,139 @@
+"""Kernels for support vector machines and nearest neighbours. Both measure distances to a few vectors at a time."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from edgegait.backends.c import text
+from edgegait.backends.c.assembly import Routine
+from edgegait.backends.c.kernel import Kernel, constant_bytes, kernels_for
+from edgegait.backends.c.kernels.rows import Rows, narrowed
+from edgegait.backends.c.unit import Unit
+from edgegait.ir import Node
+from edgegait.ops import machines
+
+_LANES = 4  # Vectors that share each load of the input.
+_BATCH = 32  # Distances that are kept at a time.
+
+
+@dataclass(frozen=True, eq=False)
+class _Distances:
+    """Scratch memory holds a batch of distances, then the input as the tuned routine wants it, then the caller's part."""
+
+    vectors: np.ndarray
+    manhattan: bool = False
+
+    @property
+    def is_bytes(self) -> bool:
+        return self.vectors.dtype == np.int8
+
+    @property
+    def stride(self) -> int:
+        """Rows of bytes are padded to whole words."""
+        return self.vectors.shape[1] + -self.vectors.shape[1] % 4 * self.is_bytes
+
+    @property
+    def scratch_bytes(self) -> int:
+        return 4 * _BATCH + 2 * self.stride * self.is_bytes
+
+    def table(self, c: Unit) -> str:
+        rows = np.pad(self.vectors, ((0, -len(self.vectors) % _LANES), (0, self.stride - self.vectors.shape[1])))
+        if not self.is_bytes:
+            return c.table("vectors", rows)
+        values = text.initializer(rows.view(np.uint8) ^ 0x80)
+        return c.define(self, f"{c.layer}_vectors", lambda name: c.render("machines.bytes", name=name, values=values))
+
+    def routine(self, r: Routine) -> None:
+        """Each word of a vector is four features: one USADA8, or two differences of halves and two SMLADs."""
+        query, vectors, distances = r.pointers("const void *query", "const void *vectors", "void *distances")
+        query_bytes = 4 if self.manhattan else 8
+        for _ in r.repeat(r.argument("int blocks")):
+            sums = [r.constant(0) for _ in range(_LANES)]
+            for _ in r.walk(self.stride // 4, (query, query_bytes), (vectors, 4)):
+                given = [r.load(query, offset) for offset in range(0, query_bytes, 4)]
+                for total, word in zip(sums, [r.load(vectors, n * self.stride) for n in range(_LANES)], strict=True):
+                    if self.manhattan:
+                        r.op("usada8", given[0], word, total, into=total)
+                    for negated, rotation in zip(given, ([], ["ror #8"]), strict=True) if not self.manhattan else ():
+                        differences = r.op("uxtab16", negated, word, *rotation)
+                        r.op("smlad", differences, differences, total, into=total)
+            for lane, total in enumerate(sums):
+                r.store(total, distances, 4 * lane)
+            vectors.skip(_LANES * self.stride)
+            distances.skip(4 * _LANES)
+
+    def kernel(self, block: str, cycles_each: float, flash_bytes: int, scratch_bytes: int, **context: Any) -> Kernel:
+        """A kernel whose block calls `prepare` once, and `measure` for each batch. The costs are the block's own."""
+        count = len(self.vectors)
+
+        def code(c: Unit, tuned: bool) -> str:
+            routine = tuned and c.routine("distances", self.routine, calls=count / _LANES)
+            known = {"d": self, "count": count, "batch": _BATCH, "lanes": _LANES, "machines": machines}
+            parts = {
+                part: c.render(f"machines.{part}", routine=routine, vectors=self.table(c), **known)
+                for part in ("prepare", "measure")
+            }
+            return c.render(f"machines.{block}", **parts, **known, **context)
+
+        tuned_cycles = 0.65 if self.manhattan else 1.5
+        return Kernel(
+            ("USADA8" if self.manhattan else "SMLAD") * self.is_bytes or f"{self.vectors.dtype} vectors",
+            partial(code, tuned=False),
+            cycles=count * (self.stride * (tuned_cycles if self.is_bytes else 6.5) + cycles_each),
+            flash_bytes=count * self.stride * self.vectors.itemsize + flash_bytes + 1000 * self.is_bytes,
+            tuned=partial(code, tuned=True) if self.is_bytes else None,
+            scratch_bytes=self.scratch_bytes + scratch_bytes,
+            flash_reads=self.vectors.nbytes / 4,
+        )
+
+
+@kernels_for(machines.Levels)
+def levels(node: Node) -> Iterator[Kernel]:
+    def code(c: Unit) -> str:
+        coefficients = np.stack([tensor.values for tensor in node.inputs[1:]], 1)
+        return c.render("machines.levels", node=node, coefficients=c.table("coefficients", coefficients))
+
+    yield Kernel("scale each feature", code, 16 * node.output.size, 60 + constant_bytes(node))
+
+
+@kernels_for(machines.Rbf)
+def rbf(node: Node) -> Iterator[Kernel]:
+    op, (vectors, weights, bias) = node.op, (tensor.values for tensor in node.inputs[1:])
+    assert isinstance(op, machines.Rbf)
+    rows, targets = Rows(weights), narrowed(op.targets(weights.shape[1]))
+    tables = {"ends": narrowed(np.cumsum(op.groups)), "targets": targets, "bias": bias}
+    flash_bytes = rows.flash_bytes + sum(table.nbytes for table in tables.values()) + 600
+    cycles_each = 75 + 14 * rows.values_per_row + 18 * targets.size / len(vectors)
+    yield _Distances(vectors).kernel("rbf", cycles_each, flash_bytes, 4 * weights.shape[1], op=op, rows=rows, **tables)
+
+
+@kernels_for(machines.Neighbours)
+def neighbours(node: Node) -> Iterator[Kernel]:
+    op, (vectors, targets) = node.op, (tensor.values for tensor in node.inputs[1:])
+    assert isinstance(op, machines.Neighbours)
+    targets = narrowed(targets) if op.classes else targets
+    context = {"op": op, "targets": targets, "outputs": node.output.size}
+    yield _Distances(vectors, op.manhattan).kernel("neighbours", 17, targets.nbytes + 450, 8 * op.count, **context)
+
+
+@kernels_for(machines.Vote)
+def vote(node: Node) -> Iterator[Kernel]:
+    code = partial(Unit.render, node=node, classes=node.output.size, machines=machines)
+    cycles = 24 * node.inputs[0].size + 60 * node.output.size
+    yield Kernel("one against one", lambda c: code(c, "machines.vote"), cycles, 300, None, node.output.size_bytes)
+
+
+@kernels_for(machines.Coupling)
+def coupling(node: Node) -> Iterator[Kernel]:
+    classes = node.output.size
+    cycles = 70 * classes**2 + 4 * 32 * classes**2  # About four sweeps.
+    yield Kernel(
+        "pairwise coupling",
+        lambda c: c.render("machines.coupling", op=node.op, classes=classes),
+        cycles,
+        flash_bytes=750,
+        scratch_bytes=4 * classes * (classes + 1),
+    )

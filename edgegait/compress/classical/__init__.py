@@ -1,0 +1,1 @@
+"""Making scikit-learn's models smaller: packing their numbers, choosing their features, and refitting them."""

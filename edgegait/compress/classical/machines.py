@@ -1,0 +1,63 @@
+"""Packing stored vectors into 8 bits, or into 16 where a trial shows that 8 would change the answers."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from edgegait.ops.machines import Levels, Machine, Rbf
+
+_PROBES = 256
+_MOST_DECISION_ERROR = 0.02  # Of the decisions' spread.
+_MOST_DISTANCE_ERROR = 0.1  # Of the usual distance from a vector to its nearest neighbour.
+_WIDEST_IN_BYTES = 3000  # More features could overflow a sum of squares.
+
+
+@dataclass(frozen=True)
+class Packed:
+    """A Levels node, and the machine that reads it. One step serves all features, so distances keep their shape."""
+
+    levels: Levels
+    origin: np.ndarray
+    gain: np.ndarray
+    op: Machine
+    constants: tuple[np.ndarray, ...]
+
+    def run(self, x: np.ndarray) -> np.ndarray:
+        return self.op.forward(self.levels.forward(x, self.origin, self.gain), *self.constants)
+
+
+def pack(op: Machine, vectors: np.ndarray, *others: np.ndarray) -> Packed:
+    # The input has more bits than the vectors, since it can lie well outside their range.
+    in_bytes = _rounded(op, vectors, others, Levels(11), 127)
+    if vectors.shape[1] <= _WIDEST_IN_BYTES and _is_faithful(op, vectors, others, in_bytes):
+        return in_bytes
+    return _rounded(op, vectors, others, Levels(16), 8191)
+
+
+def _rounded(op: Machine, vectors: np.ndarray, others: tuple[np.ndarray, ...], levels: Levels, peak: int) -> Packed:
+    middle = (vectors.min(0).astype(float) + vectors.max(0)) / 2
+    step = float(abs(vectors - middle).max()) / peak or 1 / peak
+    rounded = np.rint((vectors - middle) / step).astype(np.min_scalar_type(-peak))
+    if isinstance(op, Rbf):
+        weights, bias = others
+        scale = float(abs(weights).max()) / 32767 or 1.0
+        op, others = (
+            replace(op, gamma=op.gamma * step**2, scale=scale),
+            (np.rint(weights / scale).astype(np.int16), bias),
+        )
+    return Packed(levels, middle + levels.lowest * step, np.full(len(middle), 1 / step), op, (rounded, *others))
+
+
+def _is_faithful(op: Machine, vectors: np.ndarray, others: tuple[np.ndarray, ...], packed: Packed) -> bool:
+    """Judged on the stored vectors and on points between them, so it needs no data."""
+    from scipy.spatial.distance import cdist
+
+    random = np.random.default_rng(0)
+    starts, ends = vectors[random.integers(len(vectors), size=(2, _PROBES))]
+    if isinstance(op, Rbf):
+        probes = starts + (ends - starts) * random.uniform(0, 0.5, (_PROBES, 1))
+        exact = op.forward(probes, vectors, *others)
+        return bool(np.sqrt(np.mean((packed.run(probes) - exact) ** 2)) <= _MOST_DECISION_ERROR * exact.std(0).mean())
+    distances = cdist(starts, vectors)
+    spacing = np.median(np.where(distances > 0, distances, np.inf).min(1))
+    return bool(np.sqrt(vectors.shape[1] / 6) / packed.gain[0] <= _MOST_DISTANCE_ERROR * spacing)

@@ -1,0 +1,86 @@
+"""Packing a forest: thresholds become levels of a few bits, and leaves become 8- or 16-bit integers."""
+
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from edgegait.ops.machines import Levels
+from edgegait.ops.trees import Forest, Trees
+
+_SPLITS_PER_FEATURE = 16  # With fewer, levels save little, and the thresholds say too little about the data.
+_MOST_CROWDING = 1e-3
+
+
+class Grid(NamedTuple):
+    """A Levels node, and the level of each threshold."""
+
+    op: Levels
+    origin: np.ndarray
+    gain: np.ndarray
+    thresholds: np.ndarray
+
+
+def pack_leaves(op: Forest, trees: Trees) -> tuple[Forest, Trees]:
+    leaves, bias = trees.leaves, trees.bias
+    if leaves.dtype.kind != "f":
+        return op, trees
+    if leaves.min() >= 0 and np.allclose(leaves.sum(1), 1):
+        step, dtype = 1 / 255, "uint8"
+    else:
+        middle = (leaves.min(0) + leaves.max(0)) / 2
+        turns = bias.size // leaves.shape[1]
+        leaves, bias = leaves - middle, bias + np.tile(middle, turns) * (op.scale * len(trees.roots) / turns)
+        step, dtype = float(abs(leaves).max()) / 32767 or 1.0, "int16"
+    distinct, numbers = np.unique(np.rint(leaves / step).astype(dtype), axis=0, return_inverse=True)
+
+    def renumber(references: np.ndarray) -> np.ndarray:
+        return np.where(references < 0, ~numbers[np.maximum(~references, 0)], references).astype(np.int32)
+
+    packed = trees._replace(leaves=distinct, bias=bias, children=renumber(trees.children), roots=renumber(trees.roots))
+    return replace(op, scale=op.scale * step), packed
+
+
+def choose_grid(op: Forest, trees: Trees, features: int) -> Grid | None:
+    """The coarsest grid that hardly changes any path, or None if the thresholds must stay as they are."""
+    too_few = len(trees.features) < _SPLITS_PER_FEATURE * features
+    if op.learned_missing or too_few or not np.isfinite(trees.thresholds).all():
+        return None
+    # A split is stored in whole bytes, with two flags, a feature and a leaf. The bits that they leave cost nothing.
+    spare = -(2 + (features - 1).bit_length() + (len(trees.leaves) - 1).bit_length()) % 8
+    for bits in (8 + spare, 16):
+        grid = _grid(trees, features, bits)
+        if crowding(trees, grid) <= _MOST_CROWDING:
+            return grid
+    return None
+
+
+def _grid(trees: Trees, features: int, bits: int) -> Grid:
+    thresholds, at, op = trees.thresholds.astype(float), trees.features, Levels(bits)
+    low, high = np.full(features, np.inf), np.full(features, -np.inf)
+    np.minimum.at(low, at, thresholds)
+    np.maximum.at(high, at, thresholds)
+    step = np.maximum((high - low) / (2**bits - 3), np.maximum(abs(low), abs(high)) * 2.0**-21 + 1e-30)
+    origin, gain = (low - step).astype(np.float32), (1 / step).astype(np.float32)
+    levels = np.floor((thresholds - origin[at]) * gain[at]) + op.lowest
+
+    # Counts and rounded readings can lie right at a threshold. Such a value must stay on its side.
+    unit = 10.0 ** (np.floor(np.log10(abs(thresholds) + step[at])) - 3)
+    round_values = (np.rint(thresholds / unit) * unit).astype(np.float32)
+    is_round = abs(round_values - thresholds) < 1e-6 * (high - low + abs(high))[at]
+    kept = op.forward(round_values, origin[at], gain[at]) - (round_values > trees.thresholds)
+    return Grid(op, origin, gain, np.where(is_round, kept, levels).clip(op.lowest, ~op.lowest - 1).astype(np.int16))
+
+
+def crowding(trees: Trees, grid: Grid) -> float:
+    """The share of samples that a split now sends the other way. Thresholds lie where the data does, so they stand in."""
+    crossed = 0.0
+    for feature in range(len(grid.gain)):
+        own = trees.features == feature
+        thresholds, gain = trees.thresholds[own], grid.gain[feature]
+        edges = grid.origin[feature] + (grid.thresholds[own] - grid.op.lowest + 0.5) / float(gain)
+        samples, margin = np.sort(thresholds), abs(thresholds) * 1e-5
+        above = samples.searchsorted(edges) - samples.searchsorted(thresholds + margin, "right")
+        below = samples.searchsorted(thresholds - margin) - samples.searchsorted(edges)
+        crossed += (above.clip(0) + below.clip(0)).mean()
+    return crossed / len(trees.features)
