@@ -146,6 +146,6 @@ class _Lowering:
             quant = (given.pop() if len(given) == 1 else None) or quant
             inputs = [self.as_int8(tensor, quant) for tensor in node.inputs]
         else:
-            quant = op.fixed_quant if op.scaling is Scaling.FIXED else quant
+            quant = op.fixed_quant if op.scaling is Scaling.FIXED else None if op.scaling is Scaling.WIDE else quant
             inputs = [self.as_int8(tensor) for tensor in node.inputs]
         return self.builder.add(op, *inputs, name=node.name, output_name=node.output.name, quant=quant)

@@ -102,6 +102,7 @@ class Scaling(Enum):
     FREE = auto()  # Any scale and zero point.
     SAME = auto()  # Those of its inputs, which must agree.
     FIXED = auto()  # `Op.fixed_quant`.
+    WIDE = auto()  # None: it reads int8, and writes float32.
     FLOAT = auto()  # It has no int8 form.
 
 
