@@ -2,6 +2,7 @@
 
 import os
 import sys
+import zipfile
 from dataclasses import replace
 from importlib import import_module
 from pathlib import Path
@@ -9,6 +10,7 @@ from typing import Any
 
 from edgegait.errors import EdgegaitError, InputError
 from edgegait.frontends import limits
+from edgegait.frontends.messages import summary
 from edgegait.ir import Shape
 from edgegait.model import Model
 
@@ -39,9 +41,8 @@ def load(source: Any, *, trust: bool = False, arch: str | None = None, input_sha
         if not input_shape or 0 in input_shape:
             raise InputError(f"the input has the impossible shape {list(input_shape)}")
     if isinstance(source, str | os.PathLike):
-        model = _from_file(Path(source), trust, arch, input_shape)
-    else:
-        model = _from_object(source, input_shape)
+        return _from_file(Path(source), trust, arch, input_shape)
+    model = _from_object(source, input_shape)
     limits.check_graph(model.graph)
     return model
 
@@ -51,33 +52,47 @@ def _front_end(name: str) -> Any:
 
 
 def _from_object(source: Any, input_shape: Shape | None) -> Model:
-    if "keras" in sys.modules and isinstance(source, sys.modules["keras"].Model):
+    keras, torch = sys.modules.get("keras"), sys.modules.get("torch")  # Whoever has such a model has imported these.
+    if keras and isinstance(source, keras.Model):
         return _front_end("keras").from_model(source, input_shape)
-    if "torch" in sys.modules and isinstance(
-        source, sys.modules["torch"].nn.Module | sys.modules["torch"].export.ExportedProgram
-    ):
+    if torch and isinstance(source, torch.export.ExportedProgram):
+        return _front_end("pytorch").from_program(source, input_shape)
+    if torch and isinstance(source, torch.nn.Module):
         return _front_end("pytorch").from_module(source, input_shape)
     if hasattr(source, "get_params"):
         return _front_end("sklearn").load(source, trust=True)
     raise InputError(f"a {type(source).__name__} is not a path, a PyTorch or Keras model, or a scikit-learn estimator")
 
 
+def _format(path: Path) -> str:
+    if path.is_dir():
+        return "keras"
+    name = SUFFIXES[path.suffix.lower()]
+    # torch.save is often given a name that ends in .pkl.
+    return "pytorch" if name == "sklearn" and path.suffix.lower() != ".skops" and zipfile.is_zipfile(path) else name
+
+
 def _from_file(path: Path, trust: bool, arch: str | None, input_shape: Shape | None) -> Model:
+    options: dict[str, dict[str, Any]] = {
+        "pytorch": {"trust": trust, "arch": arch, "input_shape": input_shape},
+        "onnx": {"input_shape": input_shape},
+        "keras": {"trust": trust, "input_shape": input_shape},
+        "sklearn": {"trust": trust},
+    }
     try:
         if not path.exists():
-            raise InputError(f"{path} does not exist")
+            raise InputError("there is no such file")
         if not is_model(path):
-            raise InputError(f"{path} is neither a SavedModel folder nor a file that ends in {', '.join(SUFFIXES)}")
+            raise InputError(f"it is neither a SavedModel folder nor a file that ends in {', '.join(SUFFIXES)}")
         limits.check_file(path)
-        name = "keras" if path.is_dir() else SUFFIXES[path.suffix.lower()]
-        options = {
-            "pytorch": {"trust": trust, "arch": arch, "input_shape": input_shape},
-            "onnx": {"input_shape": input_shape},
-            "keras": {"trust": trust, "input_shape": input_shape},
-            "sklearn": {"trust": trust},
-        }
-        return replace(_front_end(name).load(path, **options.get(name, {})), path=path)
+        model = _front_end(name := _format(path)).load(path, **options.get(name, {}))
+        limits.check_graph(model.graph)
+    except InputError as error:
+        raise error if str(path) in str(error) else InputError(f"{path}: {error}") from error.__cause__
     except EdgegaitError:
         raise
     except OSError as error:
         raise InputError(f"cannot read {path}: {error.strerror or error}") from error
+    except Exception as error:  # The libraries that parse these formats meet damage with errors of every class.
+        raise InputError(f"{path} is damaged, or is not what its name says: {summary(error)}") from error
+    return replace(model, path=path)

@@ -12,7 +12,7 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
 from edgegait.frontends import limits
-from edgegait.ir import Builder, Op, Shape, Tensor, constant
+from edgegait.ir import Builder, Op, Tensor, constant
 from edgegait.ops.activations import Clamp, LeakyRelu, Sqrt
 from edgegait.ops.arithmetic import Add, Binary, Divide, Multiply, Subtract
 from edgegait.ops.common import Pads, require
@@ -22,20 +22,9 @@ from edgegait.ops.pooling import Reduce
 
 Value = Tensor | np.ndarray  # Computed at run time, or known now.
 
-STATEFUL = (
-    "it keeps its recurrent state between calls, while the generated code starts each call from zero",
-    "export a model that takes a whole window and starts from a zero state",
-)
-
 
 class Refused(Exception):
     """The layer is valid, but cannot be imported. The arguments are the reason and, if there is one, the remedy."""
-
-
-def same_pads(extent: Shape, spans: Shape, strides: Shape) -> Pads:
-    """The padding that gives ceil(size / stride) positions, with the odd sample at the end."""
-    totals = (max(span - 1 - (size - 1) % stride, 0) for size, span, stride in zip(extent, spans, strides, strict=True))
-    return tuple((total // 2, total - total // 2) for total in totals)
 
 
 class Emitter:
@@ -90,6 +79,11 @@ class Emitter:
         spans = [(0, size, 1) for size in x.shape]
         spans[axis] = (int(indices[0]), int(indices[-1]) + (1 if step > 0 else -1), step)
         return x if spans[axis] == (0, x.shape[axis], 1) else self.add(Slice(tuple(spans)), x)
+
+    def rows(self, x: Tensor) -> list[Tensor]:
+        """Each entry of axis 0, which is usually the batch of 1."""
+        limits.check_node_count(x.shape[0])
+        return [self.reshape(self.take(x, 0, [row]), x.shape[1:]) for row in range(x.shape[0])]
 
     def pad(self, x: Tensor, pads: Pads, mode: Any = "constant", value: float = 0.0) -> Tensor:
         """Modes are those of numpy.pad. Negative padding crops."""

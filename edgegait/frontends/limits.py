@@ -12,7 +12,7 @@ from edgegait.ir import Graph
 
 MAX_FILE_BYTES = 1 << 30  # Also of an archive once unpacked, and of a model's constants together.
 MAX_TENSOR_VALUES = 1 << 25
-MAX_NODES = 50_000
+MAX_NODES = 100_000
 
 
 def check_bytes(what: str, size_bytes: int) -> None:
@@ -41,11 +41,16 @@ def check_file(path: Path) -> None:
             check_bytes(f"{path}, unpacked,", sum(member.file_size for member in archive.infolist()))
 
 
+def check_finite(name: str, weights: np.ndarray) -> None:
+    if not np.isfinite(weights).all():
+        raise InputError(f"{name} has NaN or infinite weights; its training may have diverged")
+
+
 def check_graph(graph: Graph) -> None:
     check_node_count(len(graph.nodes))
     check_shape("the input", graph.input.shape)
     for node in graph.nodes:
         check_shape(node.name, node.output.shape)
         for tensor in node.inputs:
-            if tensor.is_constant and not np.isfinite(tensor.values).all():
-                raise InputError(f"{node.name} has NaN or infinite weights; its training may have diverged")
+            if tensor.is_constant:
+                check_finite(node.name, tensor.values)

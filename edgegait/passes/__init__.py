@@ -1,9 +1,11 @@
 """Exact rewrites from graph to graph. Float results change only by rounding, and integer results not at all."""
 
 from edgegait.ir import Graph, verify
+from edgegait.passes.attention import fuse_attention
 from edgegait.passes.dead_channels import remove_dead_channels
 from edgegait.passes.folding import fold
-from edgegait.passes.fusion import fuse
+from edgegait.passes.fusion import fuse, merge_scale_and_shift
+from edgegait.passes.idioms import recognise
 from edgegait.passes.layout import settle_layout
 from edgegait.passes.simplify import simplify
 from edgegait.passes.slices import hoist_slices
@@ -12,10 +14,17 @@ _MAX_ROUNDS = 8  # One rewrite uncovers another. Real models settle in three rou
 
 
 def optimize(graph: Graph) -> Graph:
+    graph = verify(fuse_attention(graph))
+    """Every pass, each verified."""
+    return verify(remove_dead_channels(verify(merge_scale_and_shift(tidy(graph)))))
+
+
+def tidy(graph: Graph) -> Graph:
+    """The passes that leave every layer its channels."""
     for _ in range(_MAX_ROUNDS):
         before = [node.output.name for node in graph.nodes]
-        for step in (settle_layout, simplify, hoist_slices, fold, fuse):
+        for step in (settle_layout, simplify, recognise, fold, fuse, hoist_slices):
             graph = verify(step(graph))
         if [node.output.name for node in graph.nodes] == before:
             break
-    return verify(remove_dead_channels(graph))
+    return graph

@@ -5,8 +5,9 @@ from itertools import accumulate
 
 from edgegait.ir import Graph, Node, Tensor
 from edgegait.ops.activations import Pointwise
+from edgegait.ops.arithmetic import Binary
 from edgegait.ops.linear import Conv, Dense
-from edgegait.ops.movement import Concat, Slice
+from edgegait.ops.movement import Concat, Reshape, Slice
 from edgegait.ops.recurrent import Recurrent
 from edgegait.passes.peephole import Peephole, apply
 
@@ -53,8 +54,12 @@ class _Hoist:
             return self.sliced(source, tuple(nested), reach, is_alone)
         if isinstance(op, Concat):
             return self.through_concat(node, op.axis, ranges, reach, is_alone)
+        if isinstance(op, Reshape):
+            return self.through_reshape(node, ranges, reach, is_alone)
         if not is_alone:
             return None
+        if isinstance(op, Binary) and all(t.shape == x.shape for t in node.activations):
+            return self.through_arithmetic(node, ranges, reach)
         if isinstance(op, Pointwise):
             return self.peephole.add(node, op, self.sliced(source, ranges, reach, True))
         if ranges[-1] != range(x.shape[-1]):
@@ -63,7 +68,7 @@ class _Hoist:
             rows = self.sliced(source, (*ranges[:-1], range(source.shape[-1])), reach, True)
             return self.peephole.add(node, op, rows, *node.inputs[1:])
         if isinstance(op, Conv):
-            return self.with_less_padding(node, op, ranges)
+            return self.through_convolution(node, op, ranges, reach)
         if isinstance(op, Recurrent) and not op.last_only and len(ranges[0]) == 1:
             return self.one_step(node, op, ranges[0][0])
         return None
@@ -83,13 +88,38 @@ class _Hoist:
         parts = (self.sliced(part, own, reach, node.inputs.count(part) == 1) for part, own in pieces)
         return self.peephole.add(node, node.op, *parts)
 
-    def with_less_padding(self, node: Node, op: Conv, ranges: Ranges) -> Tensor | None:
-        """A causal convolution is often written with padding at both ends, and its tail cut off."""
-        axes = zip(op.pads, op.strides, ranges, node.output.shape, strict=False)
-        pads = tuple((a - kept.start * stride, b - (size - kept.stop) * stride) for (a, b), stride, kept, size in axes)
-        if any(kept.step != 1 for kept in ranges) or min(map(min, pads)) < 0:
+    def through_reshape(self, node: Node, ranges: Ranges, reach: int, is_alone: bool) -> Tensor | None:
+        """Whole rows of a concatenation, as PyTorch's final states are once they are viewed by layer."""
+        (source,), x, kept = node.inputs, node.output, ranges[0]
+        if not self.peephole.producer(source, Concat) or kept.step != 1 or ranges[1:] != _whole(x)[1:]:
             return None
-        return self.peephole.add(node, replace(op, pads=pads), *node.inputs)
+        (start, spare), (stop, more) = (divmod(end * source.shape[0], x.shape[0]) for end in (kept.start, kept.stop))
+        if spare or more:
+            return None
+        rows = self.sliced(source, (range(start, stop), *_whole(source)[1:]), reach, is_alone)
+        return self.peephole.reshape(node, rows, tuple(map(len, ranges)))
+
+    def through_arithmetic(self, node: Node, ranges: Ranges, reach: int) -> Tensor | None:
+        constants = (tensor for tensor in node.inputs if tensor.is_constant)
+        axes = (axis for tensor in constants for axis in range(-len(tensor.shape), 0) if tensor.shape[axis] > 1)
+        if node.output.name in self.peephole.scaled_inputs or any(ranges[a] != _whole(node.output)[a] for a in axes):
+            return None
+        parts = {tensor: self.sliced(tensor, ranges, reach, True) for tensor in dict.fromkeys(node.activations)}
+        return self.peephole.add(node, node.op, *(parts.get(tensor, tensor) for tensor in node.inputs))
+
+    def through_convolution(self, node: Node, op: Conv, ranges: Ranges, reach: int) -> Tensor | None:
+        """Only the samples and the padding that the kept positions see. A causal network often keeps just the last."""
+        x, weights, bias = node.inputs
+        seen, pads = [], []
+        axes = zip(ranges, x.shape, op.window(weights).spans, op.strides, op.pads, strict=False)
+        for kept, size, span, stride, (before, _) in axes:
+            start, stop = kept[0] * stride - before, kept[-1] * stride - before + span
+            seen.append(range(max(start, 0), min(stop, size)))
+            pads.append((max(-start, 0), max(stop - size, 0)))
+        if any(kept.step != 1 for kept in ranges) or not all(seen):
+            return None
+        window = self.sliced(x, (*seen, range(x.shape[-1])), reach, True)
+        return self.peephole.add(node, replace(op, pads=tuple(pads)), window, weights, bias)
 
     def one_step(self, node: Node, op: Recurrent, step: int) -> Tensor:
         """The state at one step is the final state of a run that stops there."""

@@ -88,4 +88,6 @@ class View:
         long_axes = [axis for axis in order if self.shape[axis] > 1]
         if long_axes == sorted(long_axes):
             return self.reshaped(shape)
-        return self.axes and View(self.base, shape, _merged(run for axis in order for run in self.axes[axis])) or None
+        if self.axes is None:
+            return None
+        return View(self.base, shape, _merged(run for axis in order for run in self.axes[axis]))

@@ -1,34 +1,111 @@
 """The ONNX front end."""
 
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import replace
+from functools import cache
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import onnx
-import onnxruntime
 
-from edgegait.frontends.onnx.importer import Importer
-from edgegait.ir import Graph, Shape, verify
+from edgegait.errors import EdgegaitError, InputError
+from edgegait.frontends import limits
+from edgegait.frontends.batching import Batching, Runtime, output_batch_axis
+from edgegait.frontends.messages import NEEDS_SHAPE
+from edgegait.frontends.onnx import reading
+from edgegait.frontends.onnx.importer import Importer, live_inputs
+from edgegait.ir import Graph, Shape
 from edgegait.model import Model
 
-
-def to_graph(content: bytes, input_shape: Shape | None = None) -> Graph:
-    proto = onnx.load_model_from_string(content)
-    full = tuple(axis.dim_value or 1 for axis in proto.graph.input[0].type.tensor_type.shape.dim)
-    return verify(Importer(full[1:], proto.opset_import[0].version).run(proto.graph, proto.graph.input[0].name, full))
-
-
-def to_model(content: bytes, input_shape: Shape | None = None) -> Model:
-    graph = to_graph(content, input_shape)
-    options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads, options.log_severity_level = 1, 4
-    session = onnxruntime.InferenceSession(content, options)
-
-    def source(x: np.ndarray) -> np.ndarray:
-        feeds = ({session.get_inputs()[0].name: np.float32(sample[None])} for sample in x)
-        return np.stack([session.run(None, feed)[0].reshape(graph.output.shape) for feed in feeds])
-
-    return Model(graph, source, "ONNX")
+Sizes = list[int | None]  # None for an axis of any size.
 
 
 def load(path: Path, input_shape: Shape | None = None) -> Model:
-    return to_model(onnx.load(path).SerializeToString(), input_shape)
+    return _model(reading.parse(path.read_bytes(), path.parent), input_shape, None)
+
+
+def to_model(content: bytes, input_shape: Shape | None = None, runtime: Runtime | None = None) -> Model:
+    """`runtime` runs the model that the ONNX was exported from, and so becomes the source."""
+    return _model(reading.parse(content), input_shape, runtime)
+
+
+def to_graph(content: bytes, input_shape: Shape | None = None) -> Graph:
+    return to_model(content, input_shape).graph
+
+
+def onnx_runtime(proto: onnx.ModelProto) -> Runtime:
+    @cache
+    def session() -> Any:
+        import onnxruntime
+
+        options = onnxruntime.SessionOptions()
+        options.intra_op_num_threads, options.log_severity_level = 1, 4
+        # Its fused int8 kernels saturate on some processors, which is not what the file says.
+        options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_ENABLE_BASIC
+        return onnxruntime.InferenceSession(proto.SerializeToString(), options, ["CPUExecutionProvider"])
+
+    first = live_inputs(proto)[0]
+
+    def run(x: np.ndarray) -> np.ndarray:
+        dtype = onnx.helper.tensor_dtype_to_np_dtype(first.type.tensor_type.elem_type)
+        try:
+            return session().run(None, {first.name: x.astype(dtype)})[0]
+        except Exception as error:  # Its errors share no narrower class.
+            raise InputError(f"ONNX Runtime cannot run the model: {error}") from error
+
+    return run
+
+
+def _model(proto: onnx.ModelProto, input_shape: Shape | None, runtime: Runtime | None) -> Model:
+    if not (inputs := live_inputs(proto)):
+        raise InputError("its output does not depend on any input")
+    declared = inputs[0].type.tensor_type
+    sizes = [axis.dim_value if axis.dim_value > 0 else None for axis in declared.shape.dim]
+    if not declared.HasField("shape"):
+        sizes = [None] * (len(input_shape or [None]) + 1)
+    runtime, errors = runtime or onnx_runtime(proto), []
+    for batching, probed_size in _readings(sizes, input_shape):
+        try:
+            limits.check_shape("the input", batching.single_shape)
+            graph, notes = Importer(proto, batching).run()
+        except EdgegaitError as error:
+            errors.append(error)
+            continue
+        if confirmed := _confirmed(batching, probed_size, runtime):
+            return Model(graph, confirmed.source(runtime, graph.output.shape), "ONNX", notes=notes)
+    shown = ", ".join(str(size or "?") for size in sizes)
+    raise errors[0] if errors else InputError(f"its input is [{shown}], and {NEEDS_SHAPE}")
+
+
+def _readings(sizes: Sizes, given: Shape | None) -> Iterator[tuple[Batching, int]]:
+    """Each way to cut the input into samples, the usual one first, with the batch size at which to test it."""
+    if (whole := _filled(sizes, given)) and given and len(given) == len(sizes):
+        yield Batching(whole, 0 if whole[0] == 1 else None), 1
+        return
+    for axis, size in enumerate(sizes[: 2 if len(sizes) > 2 else 1]):
+        if (sample := _filled(sizes[:axis] + sizes[axis + 1 :], given)) is not None:
+            yield Batching((*sample[:axis], size or 1, *sample[axis:]), axis), size or 2
+            if size == 1:
+                return
+    if (whole := _filled(sizes, None)) is not None:
+        yield Batching(whole, None), 1
+
+
+def _filled(sizes: Sizes, given: Shape | None) -> Shape | None:
+    if given and len(given) == len(sizes) and all(size in (None, n) for size, n in zip(sizes, given, strict=True)):
+        return given
+    return None if None in sizes else tuple(filter(None, sizes))
+
+
+def _confirmed(batching: Batching, probed_size: int, runtime: Runtime) -> Batching | None:
+    """A first axis of any size may be time, which must never be cut into separate samples."""
+    if batching.axis is None or probed_size == 1:
+        return batching
+    shape = [probed_size if axis == batching.axis else size for axis, size in enumerate(batching.shape)]
+    limits.check_shape("the input", shape)
+    with suppress(Exception):  # Many files declare a batch of any size, and run only with 1.
+        axis = output_batch_axis(runtime, tuple(shape), batching.axis)
+        return None if axis is None else replace(batching, output_axis=axis)
+    return batching

@@ -11,14 +11,9 @@ from edgegait.frontends import limits
 from edgegait.frontends.emitter import Refused, Value
 from edgegait.ir import Shape
 
+# These usually work on shapes, so they are not blamed where an earlier refusal hides their input.
+OF_SHAPES = ("ConstantOfShape", "Equal", "Floor", "If", "Mod", "Range", "ReduceProd")
 _SHAPE_VALUES = 64  # Shapes depend only on inputs this small, and copying weights for nothing is slow.
-
-
-def array(tensor: onnx.TensorProto) -> np.ndarray:
-    limits.check_shape(tensor.name or "a constant", tensor.dims)
-    if tensor.data_location == onnx.TensorProto.EXTERNAL:
-        raise ValueError(f"the values of {tensor.name} are in a side file")
-    return numpy_helper.to_array(tensor)
 
 
 def attributes(node: onnx.NodeProto) -> dict[str, Any]:
@@ -42,19 +37,31 @@ def output_shapes(node: onnx.NodeProto, inputs: Mapping[str, Value], opset: int)
         if isinstance(value, np.ndarray) and value.size <= _SHAPE_VALUES
     }
     inferred = onnx.shape_inference.infer_node_outputs(onnx.defs.get_schema(node.op_type, opset), node, types, small)
+    return _static(inferred)
+
+
+def all_shapes(proto: onnx.ModelProto) -> dict[str, Shape]:
+    graph = onnx.shape_inference.infer_shapes(proto, data_prop=True).graph
+    return _static({value.name: value.type for value in (*graph.input, *graph.value_info, *graph.output)})
+
+
+def _static(types: Mapping[str, onnx.TypeProto]) -> dict[str, Shape]:
+    axes = {name: kind.tensor_type.shape.dim for name, kind in types.items() if kind.tensor_type.HasField("shape")}
     return {
-        name: tuple(axis.dim_value for axis in kind.tensor_type.shape.dim)
-        for name, kind in inferred.items()
-        if kind.tensor_type.HasField("shape") and all(axis.HasField("dim_value") for axis in kind.tensor_type.shape.dim)
+        name: tuple(axis.dim_value for axis in own)
+        for name, own in axes.items()
+        if all(axis.HasField("dim_value") for axis in own)
     }
 
 
 def fold(node: onnx.NodeProto, inputs: Mapping[str, Value], opset: int) -> list[np.ndarray]:
     """The outputs of a node whose inputs are all constant."""
     if node.op_type == "Constant" and node.attribute[0].name == "value":
-        return [array(node.attribute[0].t)]
+        return [numpy_helper.to_array(node.attribute[0].t)]
     if node.op_type.startswith("Random") or node.op_type in ("Bernoulli", "Multinomial", "Loop", "Scan"):
-        raise Refused("the operator is not supported")
+        raise Refused("edgegait has no such operator", "replace it in the model")
+    if node.op_type.endswith("uantizeLinear"):
+        opset = max(opset, 21)  # The reference has no earlier form of these, and that one includes them.
     for shape in output_shapes(node, inputs, opset).values():
         limits.check_shape(node.name or node.op_type, shape)
 

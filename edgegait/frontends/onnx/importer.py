@@ -1,11 +1,10 @@
 """The walk over an ONNX graph. It carries on past a refused node, so that one run names every problem."""
 
-import ast
-import inspect
-import re
-from collections.abc import Iterable, Sequence
+import math
+from collections.abc import Sequence
 from contextlib import suppress
-from itertools import pairwise
+from itertools import accumulate
+from operator import mul
 from typing import Any
 
 import numpy as np
@@ -13,10 +12,13 @@ import onnx
 
 from edgegait.errors import EdgegaitError, InputError, Refusal, UnsupportedError
 from edgegait.frontends import limits
+from edgegait.frontends.batching import Batching
 from edgegait.frontends.emitter import Emitter, Refused, Value
-from edgegait.frontends.onnx import constants
+from edgegait.frontends.messages import STATEFUL
+from edgegait.frontends.onnx import constants, qdq, reading
+from edgegait.frontends.onnx.names import layer_name
 from edgegait.frontends.onnx.registry import Layer, rules
-from edgegait.ir import Builder, Graph, Shape, Tensor
+from edgegait.ir import Builder, Graph, Shape, Tensor, verify
 
 _QDQ = "quantize to the QDQ format, or compile the float model"
 _LOOP = "compile the PyTorch or Keras model itself, or export its recurrent layers as LSTM or GRU nodes"
@@ -25,93 +27,105 @@ _REMEDIES = {
     "RNN": "use a GRU or an LSTM",
     "Loop": _LOOP,
     "Scan": _LOOP,
+    "ai.onnx.ml": "compile the scikit-learn model itself",
+    "com.microsoft": "export the model without ONNX Runtime's optimisations; if it is quantized, use the QDQ format",
 } | dict.fromkeys(("QLinearConv", "QLinearMatMul", "ConvInteger", "MatMulInteger", "DynamicQuantizeLinear"), _QDQ)
-_NAMED_BY_MODULE = ("Conv", "Gemm", "MatMul", "LSTM", "GRU", "Normalization", "Pool")
+_FLOATS = (onnx.TensorProto.FLOAT, onnx.TensorProto.DOUBLE)
 
 
-def reads(node: onnx.NodeProto) -> list[str]:
+def _reads(node: onnx.NodeProto) -> list[str]:
     """A node's inputs, and the names that its branches use."""
     branches = [attribute.g for attribute in node.attribute if attribute.HasField("g")]
-    inner = (name for branch in branches for step in branch.node for name in reads(step))
-    return [name for name in (*node.input, *inner, *(end.name for g in branches for end in g.output)) if name]
+    inner = [name for branch in branches for step in branch.node for name in _reads(step)]
+    return [name for name in (*node.input, *inner, *(end.name for branch in branches for end in branch.output)) if name]
 
 
-def live_nodes(graph: onnx.GraphProto) -> tuple[list[onnx.NodeProto], set[str]]:
+def _live_nodes(graph: onnx.GraphProto) -> tuple[list[onnx.NodeProto], set[str]]:
     """The nodes that the outputs depend on, and the names that those read."""
     needed, nodes = {output.name for output in graph.output}, []
     for node in reversed(graph.node):
-        if needed.intersection(node.output):
-            needed.update(reads(node))
+        if not needed.isdisjoint(node.output):
+            needed.update(_reads(node))
             nodes.append(node)
     return nodes[::-1], needed
 
 
-def layer_name(node: onnx.NodeProto) -> str:
-    """The node's name, or for PyTorch's exporters the path of its module, as in a state dict."""
-    for entry in node.metadata_props:
-        if entry.key == "pkg.torch.onnx.name_scopes":
-            with suppress(ValueError, SyntaxError):
-                *_, module, call = ast.literal_eval(entry.value)
-                return (
-                    f"{module}"
-                    if module and any(w in node.op_type for w in _NAMED_BY_MODULE)
-                    else f"{module}.{call}".lstrip(".")
-                )
-    if match := re.fullmatch(rf"/(?:(.+)/)?({re.escape(node.op_type)}(_\d+)?)", node.name):
-        scopes, call, number = match.groups("")
-        module = ".".join(a for a, b in pairwise([*scopes.split("/"), ""]) if not b.startswith(f"{a}."))
-        return (
-            module + number
-            if module and any(w in node.op_type for w in _NAMED_BY_MODULE)
-            else f"{module}.{call}".lstrip(".")
-        )
-    return node.name or next(filter(None, node.output), node.op_type)
+def live_inputs(proto: onnx.ModelProto) -> list[onnx.ValueInfoProto]:
+    _, needed = _live_nodes(proto.graph)
+    return [value for value in reading.inputs(proto) if value.name in needed]
 
 
 class Importer:
-    def __init__(self, input_shape: Shape, opset: int) -> None:
-        self.builder, self.opset = Builder(input_shape), opset
+    def __init__(self, proto: onnx.ModelProto, batching: Batching) -> None:
+        self.proto, self.batching, self.opset = proto, batching, reading.opset(proto)
+        self.builder, self.scales = Builder(batching.sample_shape), qdq.Scales()
         self.values: dict[str, Value | None] = {}  # None where a refused node left even the shape unknown.
         self.refusals: list[Refusal] = []
+        self._batched_shapes = constants.all_shapes(proto) if batching.size > 1 else {}
         self._constant_bytes = 0
 
-    def run(self, graph: onnx.GraphProto, input_name: str, full_shape: Shape) -> Graph:
-        self.values[input_name] = Emitter(self.builder, "input").reshape(self.builder.input, full_shape)
-        self.walk(graph)
+    def run(self) -> tuple[Graph, tuple[str, ...]]:
+        """The graph, and notes for the report."""
+        first, *others = live_inputs(self.proto)
+        self.values |= dict.fromkeys(other.name for other in others)
+        self.values[first.name] = Emitter(self.builder, "input").reshape(self.builder.input, self.batching.single_shape)
+        self._walk(self.proto.graph)
+        self._examine_edges(first, [other.name for other in others])
         if self.refusals:
             raise UnsupportedError(*dict.fromkeys(self.refusals))
-        output = self._value(graph.output[0].name)
+        output = self._value(self.proto.graph.output[0].name)
         if not isinstance(output, Tensor):
-            raise InputError("the model's output does not depend on the values of its input")
+            raise InputError("its output does not depend on the values of its input")
         shape = list(output.shape)
-        if 1 in shape and len(full_shape) > len(self.builder.input.shape):
+        if 1 in shape and self.batching.axis is not None:
             shape.remove(1)
-        return self.builder.finish(Emitter(self.builder, "output").reshape(output, shape or (1,)))
+        graph = self.builder.finish(Emitter(self.builder, "output").reshape(output, shape or (1,)))
+        limits.check_graph(graph)
+        return qdq.lower(verify(graph), self.scales)
 
-    def walk(self, graph: onnx.GraphProto) -> None:
-        nodes, needed = live_nodes(graph)
-        self.values |= {tensor.name: constants.array(tensor) for tensor in graph.initializer if tensor.name in needed}
+    def _examine_edges(self, first: onnx.ValueInfoProto, others: list[str]) -> None:
+        graph, element_type = self.proto.graph, first.type.tensor_type.elem_type
+        outputs = [output.name for output in graph.output]
+        if others and any(node.op_type in ("LSTM", "GRU", "RNN") for node in graph.node) and len(outputs) > 1:
+            self.refusals.append(Refusal(", ".join(others), "Input", *STATEFUL))
+        elif others:
+            reason = f"the model has {len(others) + 1} inputs"
+            self.refusals.append(Refusal(", ".join(others), "Input", reason, "join them, and slice inside the model"))
+        elif len(outputs) > 1:
+            reason = f"the model has {len(outputs)} outputs"
+            self.refusals.append(Refusal(", ".join(outputs), "Output", reason, "export it with the one that you need"))
+        if element_type not in _FLOATS:
+            reason = f"it is of type {onnx.TensorProto.DataType.Name(element_type).lower()}"
+            self.refusals.append(Refusal(first.name, "Input", reason, qdq.FLOAT_EDGES))
+        result = self.values.get(outputs[0])
+        if outputs[0] in self.scales.integers or (isinstance(result, Tensor) and result.dtype != "float32"):
+            self.refusals.append(Refusal(outputs[0], "Output", "it is not a real number", qdq.FLOAT_EDGES))
+
+    def _walk(self, graph: onnx.GraphProto) -> None:
+        nodes, needed = _live_nodes(graph)
+        self.values |= {t.name: onnx.numpy_helper.to_array(t) for t in graph.initializer if t.name in needed}
         for node in nodes:
-            name = layer_name(node)
-            inputs = {source: self._value(source) for source in node.input if source}
+            layer = Layer(self.builder, layer_name(node), node, self.opset)
+            inputs = {name: self._value(name) for name in node.input if name}
             self.values |= dict.fromkeys(node.output)
             try:
-                outputs = self.convert(Layer(self.builder, name, node, self.opset), inputs)
+                outputs = self._convert(layer, inputs)
                 self.values |= zip(node.output, outputs, strict=False)
                 if outputs and (missing := needed.intersection(node.output[len(outputs) :])):
-                    raise Refused(f"its output {min(missing)} cannot be read, only the first {len(outputs)}")
+                    raise Refused(f"its output {_formal(layer, 'outputs', [*node.output].index(min(missing)))} is used")
             except Refused as problem:
-                self.refusals.append(Refusal(name, node.op_type, *problem.args))
+                self.refusals.append(Refusal(layer.name, node.op_type, *problem.args))
                 self._stand_in(node, inputs)
             except EdgegaitError:
                 raise
             except Exception as error:  # Rules take shapes and attributes as they come, so a damaged node fails there.
-                raise InputError(f"{name} ({node.op_type}) is malformed: {error}") from error
-            limits.check_node_count(len(self.builder.producer) // 8)
+                if not self.refusals:
+                    raise InputError(f"{layer.name} ({node.op_type}) is malformed: {error}") from error
+            limits.check_node_count(len(self.builder.producer))
 
     def _value(self, name: str) -> Value | None:
         if name not in self.values:
-            raise InputError(f"the model is damaged: {name} is read before anything writes it")
+            raise InputError(f"it is damaged: {name} is read before anything writes it")
         return self.values[name]
 
     def _stand_in(self, node: onnx.NodeProto, inputs: dict[str, Any]) -> None:
@@ -120,50 +134,58 @@ class Importer:
             shapes = constants.output_shapes(node, inputs, self.opset)
             self.values |= {name: Tensor(name, shape) for name, shape in shapes.items() if all(shape)}
 
-    def convert(self, layer: Layer, inputs: dict[str, Any]) -> Sequence[Value | None]:
-        node, is_standard = layer.node, layer.node.domain in ("", "ai.onnx")
-        if not is_standard:
-            remedy = (
-                "compile the scikit-learn model itself" if node.domain == "ai.onnx.ml" else "export standard operators"
-            )
-            raise Refused(f"it belongs to {node.domain}, not to standard ONNX", remedy)
-        if not any(isinstance(value, Tensor) for value in inputs.values()):
-            return [] if any(value is None for value in inputs.values()) else self._fold(node, inputs)
-        if node.op_type not in rules():
-            raise Refused("the operator is not supported", _REMEDIES.get(node.op_type, "replace it in the model"))
-        if any(value is None for value in inputs.values()):
-            return []
-        return self._apply_rule(layer, [inputs.get(name) for name in node.input])
+    def _convert(self, layer: Layer, inputs: dict[str, Any]) -> Sequence[Value | None]:
+        node = layer.node
+        if node.domain not in ("", "ai.onnx"):
+            raise Refused(f"it belongs to {node.domain}", _REMEDIES.get(node.domain, "export standard operators"))
+        if all(isinstance(value, np.ndarray) for value in inputs.values()):
+            return self._fold(node, inputs)
+        is_known = not any(value is None for value in inputs.values())
+        if node.op_type in rules() or node.op_type in ("QuantizeLinear", "DequantizeLinear"):
+            return self._apply_rule(layer, [inputs.get(name) for name in node.input]) if is_known else []
+        if any(isinstance(value, Tensor) for value in inputs.values()) or node.op_type not in constants.OF_SHAPES:
+            raise Refused("edgegait has no such operator", _REMEDIES.get(node.op_type, "replace it in the model"))
+        return []
 
     def _fold(self, node: onnx.NodeProto, inputs: dict[str, Any]) -> Sequence[Value | None]:
         if node.op_type == "If":
             branch = constants.attributes(node)["then_branch" if inputs[node.input[0]] else "else_branch"]
-            self.walk(branch)
+            self._walk(branch)
             return [self._value(output.name) for output in branch.output]
         outputs = constants.fold(node, inputs, self.opset)
+        self.scales.note_constant(node, inputs)
         self._constant_bytes += sum(output.nbytes for output in outputs)
         limits.check_bytes("computing the model's constants", self._constant_bytes)
         return outputs
 
-    def _apply_rule(self, layer: Layer, inputs: list[Value | None]) -> list[Value]:
-        operator = layer.node.op_type
+    def _apply_rule(self, layer: Layer, inputs: list[Any]) -> list[Value]:
+        node = layer.node
+        if output := self.scales.convert(layer, inputs):
+            return [output]
         computed = [index for index, value in enumerate(inputs) if isinstance(value, Tensor)]
-        fitting = [rule for rule in rules()[operator] if all(index in rule.activations for index in computed)]
+        if node.op_type != "Where" and any(inputs[index].dtype == "bool" for index in computed):
+            raise Refused("it reads a comparison", "write it with clamp, maximum or an activation")
+        fitting = [rule for rule in rules()[node.op_type] if all(index in rule.activations for index in computed)]
         if not fitting:
-            extra = _formal_names(
-                operator, self.opset, (i for i in computed if i not in rules()[operator][0].activations)
-            )
-            raise Refused(f"its input {extra} is computed at run time, and must be a constant")
-        if any(isinstance(value, np.ndarray) and value.dtype.kind not in "fiub" for value in inputs):
-            raise Refused("its constants are of an unusual type", "export the model in float32")
-        attributes = constants.attributes(layer.node)
-        known = inspect.signature(fitting[0].function).parameters
-        if (unknown := attributes.keys() - known) and "settings" not in known:
-            raise Refused(f"its attribute {min(unknown)} is not supported")
-        result = fitting[0].function(layer, *inputs, **attributes)
+            extra = next(index for index in computed if index not in rules()[node.op_type][0].activations)
+            raise Refused(f"its input {_formal(layer, 'inputs', extra)} is computed at run time, and must be constant")
+        if node.op_type == "Reshape" and self._batched_shapes.keys() >= {node.input[0], node.output[0]}:
+            before, after = self._batched_shapes[node.input[0]], self._batched_shapes[node.output[0]]
+            inputs[1] = np.array(_single(inputs[0].shape, before, after, self.batching.size))
+        result = fitting[0].function(layer, *inputs, **constants.attributes(node))
         return result if isinstance(result, list) else [result]
 
 
-def _formal_names(operator: str, opset: int, positions: Iterable[int]) -> str:
-    formal = onnx.defs.get_schema(operator, opset).inputs
-    return ", ".join(formal[min(position, len(formal) - 1)].name for position in positions)
+def _formal(layer: Layer, side: str, position: int) -> str:
+    """The name that ONNX's documentation gives an input or an output."""
+    return getattr(onnx.defs.get_schema(layer.node.op_type, layer.opset), side)[: position + 1][-1].name
+
+
+def _single(shape: Shape, before: Shape, after: Shape, batch: int) -> Shape:
+    """What a reshape from `before` to `after`, written for a fixed batch, does to one sample of `shape`."""
+    axis = next(axis for axis, size in enumerate(before) if size != shape[axis])
+    ends = accumulate(after, mul)
+    holders = [at for at, end in enumerate(ends) if end > math.prod(before[:axis]) and after[at] % batch == 0]
+    if before[axis] > batch:  # The batch was merged with another axis, perhaps as the inner one.
+        holders.sort(key=lambda at: after[at] != batch)
+    return tuple(size // batch if at == holders[0] else size for at, size in enumerate(after))

@@ -2,8 +2,8 @@
 
 A rule is called as `function(layer, *inputs, **attributes)`, and returns the node's output or a list of its outputs.
 Inputs are IR tensors, arrays where they are constant, or None where they are left out. A tensor has exactly its ONNX
-shape, with a batch of 1, wherever that axis lies. An attribute that the function does not name is refused, and one that
-a later opset made an input needs only one parameter.
+shape, with a batch of 1, wherever that axis lies. An attribute that a later opset made an input needs only one
+parameter. A rule raises `Refused` for what it cannot express.
 """
 
 import pkgutil

@@ -1,6 +1,7 @@
 """Functions of one value."""
 
 import math
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -91,3 +92,28 @@ def mish(layer: Layer, x: Tensor) -> Tensor:
 @rule("Softsign")
 def softsign(layer: Layer, x: Tensor) -> Tensor:
     return layer.binary(Divide(), x, layer.binary(Add(), layer.add(ops.Abs(), x), 1.0))
+
+
+@dataclass(frozen=True)
+class _Above(ops.Pointwise):
+    """A comparison. Only `guarded_softplus` may read it, so it never reaches a graph."""
+
+    threshold: float
+
+    def dtype(self, *inputs: Tensor) -> str:
+        return "bool"
+
+
+@rule("Greater")
+def above(layer: Layer, x: Tensor, threshold: np.ndarray) -> Tensor:
+    return layer.add(_Above(float(threshold.min())), x)
+
+
+@rule("Where", activations=(0, 1, 2))
+def guarded_softplus(layer: Layer, condition: Any, chosen: Any, otherwise: Any) -> Tensor:
+    """PyTorch writes softplus as where(x > 20, x, softplus(x)). Above 15 the two are one float32 value."""
+    test, curve = (layer.builder.producer.get(x) if isinstance(x, Tensor) else None for x in (condition, otherwise))
+    is_guard = test and isinstance(test.op, _Above) and test.op.threshold >= 15 and test.inputs[0] is chosen
+    if not (is_guard and curve and curve.op == ops.Softplus() and curve.inputs[0] is chosen):
+        raise Refused("it chooses by a comparison at run time", "write it with clamp, maximum or an activation")
+    return otherwise

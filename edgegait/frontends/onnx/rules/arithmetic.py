@@ -21,6 +21,7 @@ _BINARY = {
     "Max": Maximum(),
     "Min": Minimum(),
 }
+_HUGE = 1e30  # Stands for the infinity that masks a maximum or a softmax.
 _REDUCTIONS = {
     "ReduceMean": "mean",
     "ReduceSum": "sum",
@@ -38,6 +39,16 @@ def combine(layer: Layer, *operands: Value) -> Value:
         operands = tuple(sorted(operands, key=lambda operand: not isinstance(operand, Tensor)))
     result = reduce(partial(layer.binary, _BINARY[layer.node.op_type]), operands)
     return layer.binary(Divide(), result, len(operands)) if layer.node.op_type == "Mean" else result
+
+
+@rule("Where", activations=(1, 2))
+def masked(layer: Layer, mask: np.ndarray, chosen: Value, otherwise: Value) -> Tensor:
+    def kept(x: Value, where: np.ndarray) -> Value:
+        if isinstance(x, Tensor):
+            return layer.binary(Multiply(), x, where)
+        return np.where(where, x.clip(-_HUGE, _HUGE), 0)
+
+    return layer.binary(Add(), kept(chosen, mask), kept(otherwise, ~mask))
 
 
 @rule("Neg")

@@ -4,21 +4,18 @@ import numpy as np
 
 from edgegait.frontends.emitter import Refused, Value
 from edgegait.frontends.onnx.registry import Layer, rule
+from edgegait.frontends.onnx.rules.attention import product
 from edgegait.ir import Tensor
 from edgegait.ops.arithmetic import Add, Multiply
-
-
-def _matrix(weights: np.ndarray) -> np.ndarray:
-    if weights.size != np.prod(weights.shape[-2:]):
-        raise Refused("its weights are a stack of matrices", "use one linear layer for each")
-    return weights.reshape(weights.shape[-2:])
 
 
 @rule("MatMul")
 def times_weights(layer: Layer, x: Tensor, weights: np.ndarray) -> Tensor:
     if weights.ndim == 1:
         return layer.reshape(layer.dense(x, weights[None]), x.shape[:-1])
-    result = layer.dense(x, _matrix(weights).T)
+    if weights.size > np.prod(weights.shape[-2:]):
+        return product(layer, x, weights)
+    result = layer.dense(x, weights.reshape(weights.shape[-2:]).T)
     return layer.reshape(result, (1,) * (weights.ndim - max(len(x.shape), 2)) + result.shape)
 
 

@@ -106,6 +106,15 @@ def gather(layer: Layer, x: Tensor, indices: np.ndarray, axis: int = 0) -> Tenso
     return layer.reshape(taken, (*x.shape[:axis], *indices.shape, *x.shape[axis + 1 :]))
 
 
+@rule("GatherND")
+def gather_points(layer: Layer, x: Tensor, indices: np.ndarray, batch_dims: int = 0) -> Tensor:
+    if batch_dims:
+        raise Refused("it has batch_dims")
+    indexed, rest = x.shape[: indices.shape[-1]], x.shape[indices.shape[-1] :]
+    places = np.arange(math.prod(indexed)).reshape(indexed)[*np.moveaxis(indices, -1, 0)]
+    return gather(layer, layer.reshape(x, (-1, *rest)), np.asarray(places))
+
+
 @rule("Pad")
 def pad(layer: Layer, x: Tensor, pads: Any, value: Any = None, axes: Any = None, *, mode: str = "constant") -> Tensor:
     rank = len(x.shape)

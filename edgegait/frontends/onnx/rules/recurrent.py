@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from edgegait.frontends import limits
 from edgegait.frontends.emitter import Refused
+from edgegait.frontends.messages import EARLY_RESET
 from edgegait.frontends.onnx.registry import Layer, rule
 from edgegait.ir import Tensor
 from edgegait.ops.movement import Concat
@@ -49,9 +49,7 @@ def _run(
         activations and [name.lower() for name in activations] != usual_activations * len(directions)
     ):
         raise Refused("its gates are clipped, or use functions other than sigmoid and tanh")
-    limits.check_node_count(count)
-    rows = [layer.reshape(layer.take(x, 0, [row]), x.shape[1:]) for row in range(count)]
-    runs = [(one_direction(row, i, reverse), reverse) for row in rows for i, reverse in enumerate(directions)]
+    runs = [(one_direction(row, i, reverse), reverse) for row in layer.rows(x) for i, reverse in enumerate(directions)]
     every = layer.add(Concat(1), *(run for run, _ in runs))
     final = layer.add(Concat(0), *(layer.take(run, 0, [0 if reverse else steps - 1]) for run, reverse in runs))
     every, final = (
@@ -101,7 +99,7 @@ def gru(
     **settings: Any,
 ) -> list[Tensor]:
     if not linear_before_reset and x.shape[settings.get("layout", 0)] > 1:
-        raise Refused("its reset gate acts before the recurrent product", "in Keras, train with reset_after=True")
+        raise Refused(*EARLY_RESET)
 
     def one_direction(sequence: Tensor, index: int, reverse: bool) -> Tensor:
         fed, back = np.zeros((2, weights.shape[1])) if biases is None else biases[index].reshape(2, -1)

@@ -1,82 +1,36 @@
 """Convolutions and pooling, over [batch, channels, *extent]."""
 
-from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from edgegait.frontends import limits
-from edgegait.frontends.emitter import Refused, same_pads
+from edgegait.frontends import windows
+from edgegait.frontends.emitter import Refused
 from edgegait.frontends.onnx.registry import Layer, rule
 from edgegait.ir import Shape, Tensor
 from edgegait.ops.common import Pads, Window, require
-from edgegait.ops.linear import Conv
-from edgegait.ops.movement import Concat
 from edgegait.ops.pooling import AveragePool, MaxPool
 
 
-def _window(x: Tensor, size: Any, strides: Any, dilations: Any, pads: Any, auto_pad: str) -> Window:
+def _window(
+    x: Tensor, kernel_shape: Any, auto_pad: str = "NOTSET", dilations: Any = None, pads: Any = None, strides: Any = None
+) -> Window:
     extent = x.shape[2:]
-    if len(extent) > 2:
-        raise Refused(f"it slides over {len(extent)} axes; one or two are supported")
     ones, explicit = (1,) * len(extent), np.reshape(pads or (0, 0) * len(extent), (2, -1)).T.tolist()
-    window = Window(tuple(size), tuple(strides or ones), tuple(dilations or ones), tuple(map(tuple, explicit)))
-    require(min(window.strides) > 0, "strides must be positive")
-    if auto_pad.startswith("SAME"):
-        upper = same_pads(extent, window.spans, window.strides)
-        window = replace(window, pads=tuple((b, a) for a, b in upper) if auto_pad == "SAME_LOWER" else upper)
-    limits.check_shape("a window", window.spans)
-    limits.check_shape("a padded input", (n + sum(ends) for n, ends in zip(extent, window.pads, strict=True)))
-    return window
-
-
-def _slide(layer: Layer, x: Tensor, window: Window, step: Callable[[Tensor, Window], Tensor]) -> Tensor:
-    """Apply a channels-last step to each entry of axis 0, which a model may use for frames or for sensors."""
-    x = layer.move_axis(x, 1, -1)
-    if x.shape[0] > 1 and len(window.size) == 1:
-        rows = Window((1, *window.size), (1, *window.strides), (1, *window.dilations), ((0, 0), *window.pads))
-        return layer.move_axis(step(x, rows), -1, 1)
-    limits.check_node_count(x.shape[0])
-    results = [step(layer.reshape(layer.take(x, 0, [row]), x.shape[1:]), window) for row in range(x.shape[0])]
-    joined = layer.add(Concat(0), *results) if len(results) > 1 else results[0]
-    return layer.move_axis(layer.reshape(joined, (len(results), *results[0].shape)), -1, 1)
-
-
-def _convolve(layer: Layer, x: Tensor, window: Window, weights: np.ndarray, bias: Any, groups: int) -> Tensor:
-    def step(x: Tensor, window: Window) -> Tensor:
-        filters = np.moveaxis(weights, 1, -1).reshape(len(weights), *window.size, -1)
-        op = Conv(window.strides, window.dilations, window.pads, groups)
-        return layer.add(op, x, filters, np.zeros(len(weights)) if bias is None else bias)
-
-    return _slide(layer, x, window, step)
+    window = Window(tuple(kernel_shape), tuple(strides or ones), tuple(dilations or ones), tuple(map(tuple, explicit)))
+    if not auto_pad.startswith("SAME"):
+        return window
+    upper = windows.same_pads(extent, window)
+    return replace(window, pads=tuple((after, before) for before, after in upper) if "LOWER" in auto_pad else upper)
 
 
 @rule("Conv")
-def conv(
-    layer: Layer,
-    x: Tensor,
-    weights: np.ndarray,
-    bias: np.ndarray | None = None,
-    *,
-    auto_pad: str = "NOTSET",
-    dilations: Any = None,
-    group: int = 1,
-    kernel_shape: Any = None,
-    pads: Any = None,
-    strides: Any = None,
-) -> Tensor:
-    return _convolve(layer, x, _window(x, weights.shape[2:], strides, dilations, pads, auto_pad), weights, bias, group)
-
-
-def _spread(layer: Layer, x: Tensor, axis: int, stride: int) -> Tensor:
-    """Put stride - 1 zeros between neighbours."""
-    size = x.shape[axis]
-    if stride == 1 or size == 1:
-        return x
-    limits.check_shape(layer.name, (x.size, stride))
-    padded = layer.pad(x, tuple((0, int(other == axis)) for other in range(len(x.shape))))
-    return layer.take(padded, axis, [size if i % stride else i // stride for i in range((size - 1) * stride + 1)])
+def conv(layer: Layer, x: Tensor, weights: np.ndarray, bias: Any = None, group: int = 1, **geometry: Any) -> Tensor:
+    require(x.shape[1] == weights.shape[1] * group, f"weights of {weights.shape} cannot take {x.shape}")
+    window = _window(x, **geometry | {"kernel_shape": weights.shape[2:]})
+    result = windows.convolve(layer, layer.move_axis(x, 1, -1), window, np.moveaxis(weights, 1, -1), bias)
+    return layer.move_axis(result, -1, 1)
 
 
 @rule("ConvTranspose")
@@ -84,28 +38,20 @@ def conv_transpose(
     layer: Layer,
     x: Tensor,
     weights: np.ndarray,
-    bias: np.ndarray | None = None,
+    bias: Any = None,
     *,
-    auto_pad: str = "NOTSET",
-    dilations: Any = None,
     group: int = 1,
-    kernel_shape: Any = None,
     output_padding: Any = None,
     output_shape: Any = None,
-    pads: Any = None,
-    strides: Any = None,
+    **geometry: Any,
 ) -> Tensor:
-    if output_shape or auto_pad.startswith("SAME"):
+    if output_shape or geometry.get("auto_pad", "").startswith("SAME"):
         raise Refused("its padding is implicit", "export it with explicit padding")
-    window, ones = _window(x, weights.shape[2:], strides, dilations, pads, "NOTSET"), (1,) * (len(x.shape) - 2)
-    for axis, stride in enumerate(window.strides, 2):
-        x = _spread(layer, x, axis, stride)
-    axes = zip(window.spans, window.pads, output_padding or [0] * len(ones), strict=True)
-    margins = tuple((span - 1 - before, span - 1 - after + extra) for span, (before, after), extra in axes)
-    flipped = np.flip(weights, tuple(range(2, weights.ndim)))
-    filters = np.concatenate([block.swapaxes(0, 1) for block in np.split(flipped, group)])
-    plain = Window(window.size, ones, window.dilations, ((0, 0),) * len(ones))
-    return _convolve(layer, layer.pad(x, ((0, 0), (0, 0), *margins)), plain, filters, bias, group)
+    window = _window(x, **geometry | {"kernel_shape": weights.shape[2:]})
+    filters = np.concatenate([np.moveaxis(block, (0, 1), (-1, 0)) for block in np.split(weights, group)])
+    extra = output_padding or [0] * len(window.size)
+    result = windows.convolve_transposed(layer, layer.move_axis(x, 1, -1), window, filters, bias, extra)
+    return layer.move_axis(result, -1, 1)
 
 
 def _overhang(extent: Shape, window: Window) -> Pads:
@@ -119,26 +65,16 @@ def _overhang(extent: Shape, window: Window) -> Pads:
 
 @rule("MaxPool", "AveragePool")
 def pool(
-    layer: Layer,
-    x: Tensor,
-    *,
-    kernel_shape: Any,
-    auto_pad: str = "NOTSET",
-    ceil_mode: int = 0,
-    count_include_pad: int = 0,
-    dilations: Any = None,
-    pads: Any = None,
-    storage_order: int = 0,
-    strides: Any = None,
+    layer: Layer, x: Tensor, ceil_mode: int = 0, count_include_pad: int = 0, storage_order: int = 0, **geometry: Any
 ) -> Tensor:
-    window = _window(x, kernel_shape, strides, dilations, pads, auto_pad)
+    window = _window(x, **geometry)
     ends = _overhang(x.shape[2:], window) if ceil_mode else ((0, 0),) * len(window.size)
     if count_include_pad:
         x = layer.pad(x, ((0, 0), (0, 0), *window.pads))
     else:
         ends = tuple(map(tuple, np.add(ends, window.pads).tolist()))
     kind = MaxPool if layer.node.op_type == "MaxPool" else AveragePool
-    return _slide(layer, x, replace(window, pads=ends), lambda x, window: layer.add(kind(window), x))
+    return layer.move_axis(windows.pool(layer, layer.move_axis(x, 1, -1), replace(window, pads=ends), kind), -1, 1)
 
 
 @rule("GlobalAveragePool", "GlobalMaxPool")

@@ -1,0 +1,47 @@
+"""The table of import rules, by the class name of a layer or of a keras.ops operation.
+
+A rule is called as `function(emit, layer, *the arguments of the layer's call)`.
+"""
+
+import pkgutil
+from collections.abc import Callable
+from functools import cache
+from importlib import import_module
+from typing import Any, TypeVar
+
+import keras
+import numpy as np
+
+from edgegait.frontends.emitter import Emitter
+from edgegait.ir import Builder
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+_RULES: dict[str, Callable[..., Any]] = {}
+
+
+class Layer(Emitter):
+    def __init__(self, builder: Builder, name: str, call: Callable[..., Any]) -> None:
+        super().__init__(builder, name)
+        self.call = call  # Imports a layer that this one wraps.
+
+
+def rule(*names: str) -> Callable[[Function], Function]:
+    """A name with {} stands for its 1D and 2D forms."""
+
+    def register(function: Function) -> Function:
+        _RULES.update({name.format(rank): function for name in names for rank in ("1D", "2D")})
+        return function
+
+    return register
+
+
+@cache
+def rules() -> dict[str, Callable[..., Any]]:
+    folder = import_module(f"{__package__}.rules")
+    for module in pkgutil.iter_modules(folder.__path__):
+        import_module(f"{folder.__name__}.{module.name}")
+    return _RULES
+
+
+def array(variable: Any) -> Any:
+    return None if variable is None else np.asarray(keras.ops.convert_to_numpy(variable))

@@ -1,0 +1,34 @@
+"""What several front ends tell the user, and what they spare them."""
+
+import io
+import logging
+import re
+import textwrap
+import warnings
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, redirect_stderr, redirect_stdout
+
+NEEDS_SHAPE = "the shape of one sample is needed: pass --input-shape (such as 100,6), or --data"
+NEEDS_TRUST = "so opening it could run code. If you trust its author, pass --trust"
+EARLY_RESET = ("its reset gate acts before the recurrent product", "in Keras, train it with reset_after=True")
+STATEFUL = (
+    "it keeps its recurrent state between calls, while the generated code starts each call from zero",
+    "use a model that takes a whole window and starts from a zero state",
+)
+
+
+def summary(error: BaseException) -> str:
+    """A library's error, in one line without colours."""
+    return textwrap.shorten(re.sub(r"\x1b\[[\d;]*m", "", str(error)), 400) or type(error).__name__
+
+
+@contextmanager
+def quietly() -> Iterator[None]:
+    """Exporters and converters print, warn and log about their own workings."""
+    with ExitStack() as stack:
+        stack.enter_context(warnings.catch_warnings(action="ignore"))
+        stack.enter_context(redirect_stdout(io.StringIO()))
+        stack.enter_context(redirect_stderr(io.StringIO()))
+        stack.callback(logging.disable, logging.root.manager.disable)
+        logging.disable(logging.CRITICAL)
+        yield
