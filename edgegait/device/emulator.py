@@ -2,19 +2,19 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import unicorn
 from unicorn import arm_const as arm
 
 from edgegait.device import timing
 from edgegait.device.elf import Elf
+from edgegait.device.meter import Cost, Meter
 from edgegait.errors import CheckError
 
 _FLASH, _RAM = 0x0001_0000, 0x2000_0000  # As in link.ld.
 _BUFFERS, _STACK_TOP, _STACK_BYTES = 0x6000_0000, 0x9000_0000, 1 << 20
 _PAGE_BYTES = 4096
-_IT_STATE = 0x0600_FC00
+_TRANSLATION_BYTES = 64 << 20  # Unicorn's default of 1 GiB fails under a memory limit.
 _PAINT = b"\xa5"
 _READ_WRITE = unicorn.UC_PROT_READ | unicorn.UC_PROT_WRITE
 _ARGUMENTS = (arm.UC_ARM_REG_R0, arm.UC_ARM_REG_R1, arm.UC_ARM_REG_R2, arm.UC_ARM_REG_R3)
@@ -22,12 +22,6 @@ _CALLEE_SAVED = {
     **{f"r{n}": getattr(arm, f"UC_ARM_REG_R{n}") for n in range(4, 12)},
     **{f"s{n}": getattr(arm, f"UC_ARM_REG_S{n}") for n in range(16, 32)},
 }
-
-
-@dataclass(frozen=True)
-class Cost:
-    cycles: int  # With no wait states.
-    flash_reads: int  # Of constants. Instruction fetches are cached, and not counted.
 
 
 @dataclass(frozen=True)
@@ -42,11 +36,15 @@ def _pages(size_bytes: int) -> int:
 
 
 class Machine:
-    """Flash is read-only, and nothing is mapped but the binary, the stack and the buffers allocated."""
+    """Flash is read-only, and nothing is mapped but the binary, the stack and the buffers allocated.
 
-    def __init__(self, elf: Elf) -> None:
-        self.elf = elf
+    One that is not `metered` runs many times faster, but counts no cycles and sees only the stack that is written.
+    """
+
+    def __init__(self, elf: Elf, *, metered: bool = True) -> None:
+        self.elf, self._metered = elf, metered
         self._cpu = unicorn.Uc(unicorn.UC_ARCH_ARM, unicorn.UC_MODE_THUMB)  # UC_MODE_MCLASS would choose an M33.
+        self._cpu.ctl_set_tcg_buffer_size(_TRANSLATION_BYTES)  # type: ignore[attr-defined]
         self._cpu.ctl_set_cpu_model(arm.UC_CPU_ARM_CORTEX_M4)
         self._blocks: dict[tuple[int, int], timing.Block] = {}
         self._guards: list[tuple[str, int, int]] = []
@@ -100,11 +98,8 @@ class Machine:
             cpu.reg_write(register, value & 0xFFFF_FFFF)
         self.write(_STACK_TOP - _STACK_BYTES, _PAINT * _STACK_BYTES)
 
-        meter = _Meter(self, follow, on_return, max_cycles)
-        hooks = [
-            cpu.hook_add(unicorn.UC_HOOK_BLOCK, meter.enter_block),
-            cpu.hook_add(unicorn.UC_HOOK_MEM_READ, meter.read_flash, begin=_FLASH, end=stop),
-        ]
+        meter = Meter([(name, self._address(name)) for name in follow], on_return, self._blocks, max_cycles)
+        hooks = meter.attach(cpu, range(_FLASH, stop)) if self._metered else meter.attach_lightly(cpu)
         try:
             cpu.emu_start(self._address(symbol) | 1, stop)
         except unicorn.UcError as error:
@@ -112,6 +107,8 @@ class Machine:
         finally:
             for hook in hooks:
                 cpu.hook_del(hook)
+        if meter.cycles > max_cycles:
+            raise CheckError(f"{self._running()} is still running after {max_cycles:,.0f} cycles")
         meter.finish()
 
         for name, register in _CALLEE_SAVED.items():
@@ -127,66 +124,3 @@ class Machine:
     def _running(self) -> str:
         pc = self._cpu.reg_read(arm.UC_ARM_REG_PC)
         return next((name for name, (start, size) in self.elf.symbols.items() if 0 <= pc - start < size), "the code")
-
-
-class _Meter:
-    """The emulator's hooks for one call. They run millions of times, so they do little."""
-
-    def __init__(
-        self, machine: Machine, follow: Sequence[str], on_return: Callable[[str], None], max_cycles: float
-    ) -> None:
-        self.cycles = self.flash_reads = 0
-        self.lowest_sp = _STACK_TOP
-        self.parts: dict[str, Cost] = {}
-        self._machine, self._blocks, self._on_return, self._max_cycles = machine, machine._blocks, on_return, max_cycles
-        self._waiting = list(reversed(follow))
-        self._inside: tuple[str, Cost] | None = None
-        self._fall_through = 0
-        self._is_conditional = self._had_conditionals = False
-        self._watch_for_next()
-
-    def read_flash(self, cpu: unicorn.Uc, *_: Any) -> None:
-        self.flash_reads += 1
-        if self._is_conditional:
-            # To call this hook Unicorn stores the state of an IT group, and would apply it again to the next block.
-            cpu.reg_write(arm.UC_ARM_REG_CPSR, cpu.reg_read(arm.UC_ARM_REG_CPSR) & ~_IT_STATE)
-
-    def enter_block(self, cpu: unicorn.Uc, address: int, size: int, _: Any) -> None:
-        if address == self._watched:
-            self._cross(cpu)
-        try:
-            block = self._blocks[address, size]
-        except KeyError:
-            block = self._blocks[address, size] = timing.block(self._machine.read(address, size), address)
-        cycles, stack_bytes, has_conditionals = block
-        if address == self._fall_through:
-            self.cycles += cycles
-            self._is_conditional = has_conditionals or self._had_conditionals  # A group may span two blocks.
-        else:
-            self.cycles += cycles + timing.BRANCH_REFILL_CYCLES
-            self._is_conditional = has_conditionals
-        self._had_conditionals = has_conditionals
-        self._fall_through = address + size
-        if stack_bytes:
-            self.lowest_sp = min(self.lowest_sp, cpu.reg_read(arm.UC_ARM_REG_SP) - stack_bytes)
-        if self.cycles > self._max_cycles:
-            raise CheckError(f"{self._machine._running()} is still running after {self._max_cycles:,.0f} cycles")
-
-    def finish(self) -> None:
-        """Close the function being followed, which may have returned straight to the caller of the whole run."""
-        if self._inside:
-            function, start = self._inside
-            self.parts[function] = Cost(self.cycles - start.cycles, self.flash_reads - start.flash_reads)
-            self._inside = None
-            self._on_return(function)
-
-    def _watch_for_next(self) -> None:
-        self._watched = self._machine.elf.symbols[self._waiting[-1]].address if self._waiting else None
-
-    def _cross(self, cpu: unicorn.Uc) -> None:
-        if self._inside:
-            self.finish()
-            self._watch_for_next()
-        else:
-            self._inside = self._waiting.pop(), Cost(self.cycles, self.flash_reads)
-            self._watched = cpu.reg_read(arm.UC_ARM_REG_LR) & ~1

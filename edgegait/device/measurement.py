@@ -8,10 +8,14 @@ from edgegait.backends.c.program import Program, Step
 from edgegait.device import toolchain
 from edgegait.device.comparison import compare_layers
 from edgegait.device.elf import Elf
-from edgegait.device.emulator import Cost, Machine, Run
+from edgegait.device.emulator import Machine, Run
+from edgegait.device.meter import Cost
 from edgegait.errors import CheckError
 from edgegait.ir import Graph, Tensor, trace
 from edgegait.ops.conversion import int8_core
+
+MAX_METERED_CYCLES = 300_000_000  # Counting more would take minutes, for a model that takes seconds on the board.
+_HANG_CYCLES = 5 * MAX_METERED_CYCLES
 
 
 @dataclass(frozen=True)
@@ -24,6 +28,7 @@ class StepCost(Cost):
 class Measurement(Cost):
     """Cycles are those of the slowest input, and the stack is the deepest."""
 
+    metered: bool  # Otherwise the code ran and was checked, but its cycles are the cost model's.
     flash_bytes: int
     code_bytes: int  # The part of flash that is not constants.
     arena_bytes: int
@@ -47,8 +52,9 @@ def sources(program: Program) -> dict[str, str]:
 class _Board:
     """One binary in the emulator, with the buffers that its caller would own."""
 
-    def __init__(self, elf: Elf, program: Program, graph: Graph) -> None:
-        self.elf, self._machine, self._program, self._graph = elf, Machine(elf), program, graph
+    def __init__(self, elf: Elf, program: Program, graph: Graph, metered: bool) -> None:
+        self.elf, self._program, self._graph, self._metered = elf, program, graph, metered
+        self._machine = Machine(elf, metered=metered)
         self.arena_bytes = elf.symbols[f"{program.name}_measured_arena"].size_bytes
         self._arena = self._machine.allocate("arena", self.arena_bytes)
         self._input = self._machine.allocate("input", graph.input.size_bytes)
@@ -87,20 +93,25 @@ class _Board:
                 seen[tensor] = self._read(self._arena + offsets[tensor], tensor)
 
         symbol = f"{self._program.name}_{entry}"
-        return self._machine.call(symbol, *arguments, follow=list(self._steps), on_return=keep_outputs), seen
+        follow = list(self._steps)
+        return self._machine.call(
+            symbol, *arguments, follow=follow, on_return=keep_outputs, max_cycles=_HANG_CYCLES
+        ), seen
 
     def _read(self, address: int, tensor: Tensor) -> np.ndarray:
         return np.frombuffer(self._machine.read(address, tensor.size_bytes), tensor.dtype).reshape(1, *tensor.shape)
 
     def step_costs(self, run: Run) -> tuple[StepCost, ...]:
-        def flash_bytes(step: Step) -> int:
-            symbols = self.elf.symbols
-            return sum(symbols[name].size_bytes for name in {step.function, *step.tables} if name in symbols)
-
-        return tuple(
-            StepCost(cost.cycles, cost.flash_reads, self._steps[function], flash_bytes(self._steps[function]))
-            for function, cost in run.parts.items()
-        )
+        costs, symbols = [], self.elf.symbols
+        for function, cost in run.parts.items():
+            step = self._steps[function]
+            flash_bytes = sum(symbols[name].size_bytes for name in {function, *step.tables} if name in symbols)
+            if not self._metered:
+                cost = Cost(
+                    round(getattr(step, "estimated_cycles", 0)), flash_bytes // 4
+                )  # Each word is read at least once.
+            costs.append(StepCost(cost.cycles, cost.flash_reads, step, flash_bytes))
+        return tuple(costs)
 
 
 def measure(
@@ -120,30 +131,31 @@ def measure(
     entries = [["predict"], ["invoke", "input", "output"]] if invoke else [["predict"]]
     root_sets = [[f"{program.name}_{name}" for name in (*names, "measured_arena")] for names in entries]
     images = toolchain.link_each(sources(program), root_sets, cc, libraries=libraries)
-    boards = [_Board(elf, program, graph) for elf in images]
+    metered = sum(getattr(step, "estimated_cycles", 0) for step in program.steps) <= MAX_METERED_CYCLES
+    board = _Board(images[-1], program, graph, metered)
     samples = np.asarray(x, np.float32).reshape(-1, *graph.input.shape)
 
     runs: list[Run] = []
-    scores = []
+    predictions = []
+    # NAME_predict is checked even where it is not what is measured.
+    predictor = _Board(images[0], program, graph, metered=False) if invoke else board
     for sample in samples:
-        run, sample_scores = boards[0].predict(sample)
-        runs.append(run)
-        scores.append(sample_scores)
-        if sum(run.cycles for run in runs) >= enough_cycles:
+        predictions.append(predictor.predict(sample))
+        runs.append(board.invoke(sample) if invoke else predictions[-1][0])
+        if not metered or sum(run.cycles for run in runs) >= enough_cycles:
             break
-    classes = np.array([run.value for run in runs], np.uint32).astype(np.int32)
-    board = boards[-1]
-    if invoke:
-        runs = [board.invoke(samples[len(runs) % len(samples)])]
     slowest = max(runs, key=lambda run: run.cycles)
+    steps = board.step_costs(slowest)
+    total = slowest if metered else Cost(sum(s.cycles for s in steps), sum(s.flash_reads for s in steps))
     return Measurement(
-        cycles=slowest.cycles,
-        flash_reads=slowest.flash_reads,
+        cycles=total.cycles,
+        flash_reads=total.flash_reads,
+        metered=metered,
         flash_bytes=board.elf.flash_bytes,
         code_bytes=board.elf.code_bytes,
         arena_bytes=board.elf.ram_bytes,
         stack_bytes=max(run.stack_bytes for run in runs),
-        steps=board.step_costs(slowest),
-        scores=np.concatenate(scores),
-        classes=classes,
+        steps=steps,
+        scores=np.concatenate([scores for _, scores in predictions]),
+        classes=np.array([run.value for run, _ in predictions], np.uint32).astype(np.int32),
     )

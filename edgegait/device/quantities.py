@@ -8,6 +8,7 @@ from typing import Annotated
 from pydantic import BeforeValidator
 
 _QUANTITY = re.compile(r"(0x[\da-f]+|[1-9]\d{0,2}(?:[,_ ]\d{3})+|(?:\d+\.?\d*|\.\d+)(?:e[-+]?\d\d?)?)\s*(\D*)")
+_MAX_DIGITS = 30
 _BYTES = {
     **dict.fromkeys(["", "b", "byte", "bytes"], 1),
     **{prefix + unit: 1000**power for power, prefix in enumerate("kmg", 1) for unit in ("", "b", "byte", "bytes")},
@@ -23,7 +24,7 @@ _SHARES: dict[str, int | Fraction] = {"": 1, **dict.fromkeys(["%", "pt", "pp", "
 
 def _parse(value: object, units: Mapping[str, int | Fraction], kind: str) -> Fraction:
     match = _QUANTITY.fullmatch(str(value).strip().casefold())
-    if not match or match[2] not in units:
+    if not match or match[2] not in units or len(match[1]) > _MAX_DIGITS:
         raise ValueError(f"{value!r} is not {kind}")
     digits = re.sub("[,_ ]", "", match[1])
     return (Fraction(int(digits, 16)) if digits.startswith("0x") else Fraction(digits)) * units[match[2]]

@@ -33,6 +33,8 @@ def validate(record: type[R], values: Any, where: str = "", spell: Callable[[str
                 message = "is not a known setting" + suggestion(str(problem["loc"][-1]), keys)
             elif problem["type"] == "missing":
                 message = "is missing"
+            elif path == "format_version":
+                message = "it was written for a later version of edgegait; upgrade to read it"
             problems.append(": ".join(filter(None, [where, path and spell(path), message[0].lower() + message[1:]])))
         raise InputError("\n".join(problems)) from error
 

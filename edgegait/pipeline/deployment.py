@@ -15,7 +15,7 @@ from edgegait.ops.conversion import Encode
 from edgegait.pipeline.job import Job
 from edgegait.pipeline.probes import probes
 
-_ENOUGH_CYCLES = 3_000_000  # About a second of emulation: one run of a big network, or dozens of a forest.
+_ENOUGH_CYCLES = 4_000_000  # Under a second of emulation: one run of a big network, or dozens of a forest.
 
 
 @dataclass(frozen=True)

@@ -8,7 +8,7 @@ from edgegait.ops.conversion import Encode, Quantize
 from edgegait.spec import Windowing
 
 _MACS, _VALUES = 4e7, 2e5  # For all probes together.
-_FEWEST, _MOST = 4, 64
+_FEWEST, _MOST = 2, 64
 
 
 def count(model: Model) -> int:

@@ -125,6 +125,7 @@ def _timing(job: Job, deployment: Deployment) -> Timing:
     hop_ms = 1000 * windowing.hop_samples / windowing.rate_hz if windowing else None
     return Timing(
         flash_reads=deployment.measurement.flash_reads,
+        cycles_estimated=not deployment.measurement.metered,
         energy_uj=round(power_mw * deployment.latency_ms, 4) if power_mw else None,
         duty_cycle=round(deployment.latency_ms / hop_ms, 8) if hop_ms else None,
     )

@@ -1,0 +1,103 @@
+import re
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+import edgegait
+from edgegait.backends import c
+from edgegait.compress import ptq
+from edgegait.compress.calibration import calibrate
+from edgegait.device import host, measure, measurement
+from edgegait.errors import CheckError
+from edgegait.ir import Builder, constant, evaluate
+from edgegait.model import Model
+from edgegait.ops.linear import Conv
+from tests.device import yardstick
+
+X = np.random.default_rng(0).normal(size=(3, 24, 4)).astype(np.float32)
+
+
+def stack():
+    """Five int8 convolutions."""
+    builder, random = Builder(X.shape[1:]), np.random.default_rng(1)
+    x = builder.input
+    for index in range(5):
+        weights, bias = constant("w", random.normal(0, 0.3, (4, 3, 4))), constant("b", random.normal(size=4))
+        x = builder.add(Conv((1,), (1,), ((1, 1),)), x, weights, bias, name=f"conv_{index}")
+    graph = builder.finish(x)
+    return ptq.quantize(graph, calibrate(graph, X))
+
+
+@pytest.fixture(scope="module")
+def graph():
+    return stack()
+
+
+@pytest.fixture(scope="module")
+def program(graph):
+    return c.generate(Model(graph, None, "test"), "net")
+
+
+def test_emulated_and_host_code_give_the_reference(graph, program):
+    measured, (scores, classes) = measure(program, graph, X), host.run(program, X)
+    np.testing.assert_array_equal(measured.scores, evaluate(graph, X))
+    np.testing.assert_array_equal(scores, measured.scores.reshape(len(X), -1))
+    np.testing.assert_array_equal(classes, measured.classes)
+    assert 0.9 * measured.cycles < sum(step.cycles for step in measured.steps) < measured.cycles
+    assert 0.9 * measured.flash_bytes < sum(step.flash_bytes for step in measured.steps) <= measured.flash_bytes
+
+
+@pytest.mark.parametrize("limit", [measurement.MAX_METERED_CYCLES, 0])
+def test_the_first_differing_layer_is_named(graph, program, monkeypatch, limit):
+    monkeypatch.setattr(measurement, "MAX_METERED_CYCLES", limit)
+    nodes = list(graph.nodes)
+    for index, node in enumerate(nodes):
+        if node.name in ("conv_2", "conv_4"):
+            x, weights, bias = node.inputs
+            nodes[index] = replace(node, inputs=(x, weights, replace(bias, data=bias.values + 300)))
+    with pytest.raises(CheckError, match="at layer conv_2"):
+        measure(program, replace(graph, nodes=tuple(nodes)), X)
+
+
+def test_a_model_too_slow_to_count_is_still_run_and_sized(graph, program, monkeypatch):
+    counted = measure(program, graph, X)
+    monkeypatch.setattr(measurement, "MAX_METERED_CYCLES", 0)
+    estimated = measure(program, graph, X)
+    assert (counted.metered, estimated.metered) == (True, False)
+    assert estimated.flash_bytes == counted.flash_bytes
+    assert estimated.ram_bytes == pytest.approx(counted.ram_bytes, abs=32)
+    assert estimated.cycles == pytest.approx(counted.cycles, rel=0.5)
+
+
+def test_an_arena_that_is_too_small_is_caught(graph, program):
+    header = re.sub(r"\[[^]]+\];(.*\s*\} net_arena)", r"[1];\1", program.header)
+    assert header != program.header
+    with pytest.raises(CheckError, match="writes outside its arena"):
+        measure(replace(program, header=header), graph, X)
+
+
+def test_c_that_does_not_build_is_an_internal_error(graph, program):
+    with pytest.raises(CheckError, match="does not build"):
+        measure(replace(program, source="nonsense"), graph, X)
+
+
+@pytest.mark.parametrize(
+    ("name", "cc"), [("gait_cnn_int8", None), ("anomaly_int8", None), ("anomaly_int8", "arm-none-eabi-gcc")]
+)
+def test_the_report_agrees_with_gcc_in_an_independent_emulator(shared, tool, tmp_path, name, cc):
+    tool("arm-none-eabi-gcc")
+    report = edgegait.compile(shared / "models" / f"{name}.tflite", name="net", format="c", out=tmp_path, cc=cc)
+    expected = yardstick.costs(shared, tmp_path / "c")
+    assert (report.flash_bytes, report.ram_bytes, report.cycles) == pytest.approx(expected, rel=0.1)
+    assert (cc or "zig") in report.tools["compiler"]
+
+
+def test_so_does_predict(shared, tool, tmp_path, graph, program):
+    tool("arm-none-eabi-gcc")
+    (tmp_path / "c").mkdir()
+    (tmp_path / "c/net.c").write_text(program.source)
+    (tmp_path / "c/net.h").write_text(program.header)
+    measured = measure(program, graph, X[:1])
+    expected = yardstick.costs(shared, tmp_path / "c", X[0])
+    assert (measured.flash_bytes, measured.ram_bytes, measured.cycles) == pytest.approx(expected, rel=0.1)
