@@ -7,14 +7,12 @@ from edgegait.backends.c.calls import Schedule
 from edgegait.backends.c.kernel import candidates
 from edgegait.backends.c.kernels.movement import Copy
 from edgegait.backends.c.program import Program, Step
-from edgegait.backends.c.selection import GOALS, Selector
+from edgegait.backends.c.selection import GOALS, STACK_BYTES, Selector
 from edgegait.backends.c.storage import Storage
 from edgegait.backends.c.unit import Unit
 from edgegait.errors import Refusal, UnsupportedError
 from edgegait.ir import Graph, Node, Tensor
 from edgegait.model import Model
-
-_STACK_BYTES = 160  # Typical; the report measures it.
 
 
 @dataclass(frozen=True)
@@ -65,7 +63,7 @@ def estimate(graph: Graph, optimize: str = "speed") -> tuple[int, int, int]:
     """Cycles, flash bytes and RAM bytes by the cost model, without writing any code."""
     plan = _plan(graph, optimize)
     cycles, flash_bytes = sum(step.cycles for step in plan.steps), sum(step.flash_bytes for step in plan.steps)
-    return round(cycles), flash_bytes + 20 * len(plan.steps) + 100, plan.layout.arena_bytes + _STACK_BYTES
+    return round(cycles), flash_bytes + 20 * len(plan.steps) + 100, plan.layout.arena_bytes + STACK_BYTES
 
 
 def generate(model: Model, name: str, optimize: str = "speed") -> Program:
@@ -76,7 +74,7 @@ def generate(model: Model, name: str, optimize: str = "speed") -> Program:
         known = len(unit.definitions)
         function, statement = functions.write_step(unit, schedule, plan.layout, number)
         new = tuple(d.name for d in list(unit.definitions.values())[known:] if d.name != function)
-        steps.append(Step(function, schedule.nodes, functions.method(schedule), new))
+        steps.append(Step(function, schedule.nodes, functions.method(schedule), new, schedule.cycles))
         statements.append(statement)
     owners, inner = plan.layout.storage.owner, {tensor for step in plan.steps for tensor in step.row_buffers}
     offsets = {t: plan.layout.offsets[o] for t, o in owners.items() if o in plan.layout.offsets and o not in inner}

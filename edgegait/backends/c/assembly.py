@@ -1,4 +1,4 @@
-"""How kernels describe Cortex-M4 functions: virtual registers, pointers that move for free, loops that unroll themselves."""
+"""How kernels describe Cortex-M4 functions: virtual registers, pointers, and loops that unroll themselves."""
 
 from __future__ import annotations
 
@@ -129,7 +129,8 @@ class Routine:
     def repeat(self, count: int | Register) -> Iterator[None]:
         """`for _ in routine.repeat(count)` runs the body that many times, unrolled as far as its size repays.
 
-        Each pass must write the same instructions, apart from where its pointers point. A register's count is at least 1.
+        Each pass must write the same instructions, apart from where its pointers point.
+        A count in a register is at least 1.
         """
         if count == 0:
             return

@@ -64,11 +64,15 @@ class Schedule:
 
     @cached_property
     def flash_bytes(self) -> int:
-        """The versions of a kernel for different strips share their tables and most of their code."""
-        versions: dict[Tensor, set[Kernel]] = {}
+        """The versions of a kernel for different strips share their tables and, at equal heights, most code."""
+        versions: dict[Tensor, dict[Kernel, int]] = {}
         for call in self.calls:
-            versions.setdefault(call.write.tensor, set()).add(call.kernel)
-        return sum(max(k.flash_bytes for k in kernels) + 250 * (len(kernels) - 1) for kernels in versions.values())
+            versions.setdefault(call.write.tensor, {})[call.kernel] = call.write.size_bytes
+        total = 0
+        for sizes in versions.values():
+            largest = max(kernel.flash_bytes for kernel in sizes)
+            total += largest + 250 * (len(sizes) - 1) + min(largest, 1400) * (len(set(sizes.values())) - 1)
+        return total
 
     @cached_property
     def scratch_bytes(self) -> int:

@@ -26,8 +26,8 @@ class Overlap:
 class Kernel:
     """One way to compute some nodes.
 
-    The body sees the nodes' activations as x0, x1, ..., the output as y, and `int8_t *scratch`, which is aligned to four
-    bytes. It may read up to three bytes past an input's end.
+    The body sees the nodes' activations as x0, x1, ..., the output as y, and `int8_t *scratch`, which is aligned to
+    four bytes. It may read up to three bytes past an input's end.
     """
 
     method: str
@@ -38,6 +38,7 @@ class Kernel:
     scratch_bytes: int = 0
     overlap: Overlap | None = None
     flash_reads: float = 0  # Of weights: each costs wait states that `cycles` leaves out.
+    is_fallback: bool = False  # So slow that it is offered only where no other kernel is.
     takes_unaligned: bool = False  # It can read the caller's floats wherever they lie.
 
 
@@ -56,7 +57,7 @@ def kernels_for(*pattern: type[Op]) -> Callable[[Provider], Provider]:
 
 
 @cache
-def _providers(ops: tuple[type[Op], ...]) -> list[Provider]:
+def _providers(ops: tuple[type, ...]) -> list[Provider]:
     package = import_module("edgegait.backends.c.kernels")
     for module in pkgutil.iter_modules(package.__path__):
         import_module(f"{package.__name__}.{module.name}")
@@ -65,7 +66,8 @@ def _providers(ops: tuple[type[Op], ...]) -> list[Provider]:
 
 
 def candidates(nodes: tuple[Node, ...]) -> list[Kernel]:
-    return [kernel for provider in _providers(tuple(type(node.op) for node in nodes)) for kernel in provider(*nodes)]
+    offered = [kernel for provider in _providers(tuple(type(node.op) for node in nodes)) for kernel in provider(*nodes)]
+    return [kernel for kernel in offered if not kernel.is_fallback] or offered
 
 
 def inputs_of(nodes: Iterable[Node]) -> tuple[Tensor, ...]:

@@ -99,7 +99,7 @@ def plan(steps: list[Schedule], storage: Storage) -> Layout:
     blocks = _blocks(steps, storage)
     by_time = list(blocks.values())
     by_size = sorted(by_time, key=lambda block: -block.size_bytes)
-    tensors_backwards = sorted(by_time[::-1], key=lambda block: block.first_step == block.last_step)
+    tensors_backwards = sorted(by_time, key=lambda block: (block.first_step == block.last_step, -block.first_step))
     best = min(map(_first_fit, (by_size, tensors_backwards, by_time[::-1], by_time)), key=_extent)
     bound, generator = max(map(storage.peak_bytes, steps)) + 4 * _ALIGNMENT, random.Random(0)
     for _ in range(_PLACEMENTS // max(len(by_time), 10)):

@@ -13,6 +13,7 @@ class Step:
     nodes: tuple[Node, ...]
     method: str  # In words: "packed SMLAL, 4 accumulators".
     tables: tuple[str, ...]  # The symbols of the constants and routines that this step is the first to use.
+    estimated_cycles: float = 0  # By the cost model.
 
     @property
     def output(self) -> Tensor:

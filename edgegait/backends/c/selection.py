@@ -11,20 +11,41 @@ from edgegait.backends.c.storage import Storage
 from edgegait.backends.c.strips import Stage, in_strips, is_row_wise
 from edgegait.ir import Graph
 from edgegait.ops.linear import Conv
+from edgegait.ops.recurrent import Recurrent
 
+STACK_BYTES = 160  # Typical; the report measures it.
 _LONGEST_STEP_NODES = 3
 _STRIP_COUNTS = (2, 3, 4, 6, 8, 12, 16, 24, 32, 48, 64)
 _WAIT_CYCLES_PER_FLASH_READ = 0.5  # Enough to break near-ties in favour of reading weights less often.
-_CYCLES_PER_EXCESS_BYTE = 1e6
+_EXCESS_WEIGHT = 20  # One per cent of RAM over the budget is worth this many per cent of time.
 
 
 @dataclass(frozen=True)
 class Goal:
     ram_share: float  # Of what an interpreter needs for the same graph.
     flash_weight: float  # One per cent of flash is worth this many per cent of time.
+    least_cycles_per_byte: float  # Even where weights dwarf the code, a byte of code must save this much.
 
 
-GOALS = {"speed": Goal(ram_share=0.68, flash_weight=0.4), "size": Goal(ram_share=0.4, flash_weight=6)}
+GOALS = {
+    "speed": Goal(ram_share=0.68, flash_weight=0.25, least_cycles_per_byte=6),
+    "size": Goal(ram_share=0.4, flash_weight=4, least_cycles_per_byte=50),
+}
+
+
+def _interpreter_bytes(storage: Storage) -> int:
+    """A low estimate of TFLite Micro's RAM: a layer's tensors and buffers side by side, and its records."""
+    peak_bytes, record_bytes = 0, 1000
+    for live_bytes, node in zip(storage.live_bytes, storage.nodes, strict=False):
+        own_bytes, record_bytes = storage.size_bytes(node.output), record_bytes + 130
+        if isinstance(node.op, Conv):  # Two columns of int16, and each filter's scale.
+            filters, *window = node.inputs[1].shape
+            own_bytes, record_bytes = own_bytes + 4 * math.prod(window), record_bytes + 100 + 8 * filters
+        elif isinstance(node.op, Recurrent):  # Always the whole sequence, and a record for each product.
+            units = node.output.shape[-1]
+            own_bytes, record_bytes = (node.inputs[0].shape[0] + 8) * units, record_bytes + 800 + 3 * units
+        peak_bytes = max(peak_bytes, live_bytes + own_bytes)
+    return peak_bytes + record_bytes
 
 
 class Selector:
@@ -32,20 +53,14 @@ class Selector:
         self.graph, self.storage, self.nodes = graph, storage, storage.nodes
         flash_bytes = sum(constant_bytes(node) + 800 for node in self.nodes)
         cycles = graph.macs + 10 * sum(node.output.size for node in self.nodes)
-        self.cycles_per_byte = goal.flash_weight * cycles / flash_bytes
-        self.target_bytes = int(goal.ram_share * self._interpreter_bytes()) - 256  # The rest is for the stack.
+        self.cycles_per_byte = max(goal.flash_weight * cycles / flash_bytes, goal.least_cycles_per_byte)
+        self.target_bytes = int(goal.ram_share * _interpreter_bytes(storage)) - STACK_BYTES
+        self._cycles_per_excess_byte = _EXCESS_WEIGHT * cycles / self.target_bytes
         self._kernels = cache(candidates)
         self._in_strips = cache(self._cut)
 
-    def _interpreter_bytes(self) -> int:
-        """A low estimate: every layer's inputs and output side by side, and records for its layers and filters."""
-        tensors = zip(self.storage.live_bytes, self.nodes, strict=False)
-        side_by_side = max(live + self.storage.size_bytes(node.output) for live, node in tensors)
-        filters = sum(node.output.shape[-1] for node in self.nodes if isinstance(node.op, Conv))
-        return side_by_side + 8 * filters + 120 * len(self.nodes) + 1000
-
     def select(self, budget_bytes: int) -> list[Schedule]:
-        """Steps that cover all nodes. Where none fits the budget, the one that exceeds it least is taken."""
+        """Steps that cover all nodes. They exceed the budget only where meeting it is impossible or very slow."""
         price = partial(self._price, budget_bytes=budget_bytes)
         whole = [[Schedule.single((node,), k) for k in self._kernels((node,))] for node in self.nodes]
         is_tight = [self.storage.peak_bytes(min(options, key=self._cost)) > budget_bytes for options in whole]
@@ -71,14 +86,15 @@ class Selector:
         return cycles * calls + self.cycles_per_byte * option.flash_bytes
 
     def _price(self, schedule: Schedule, budget_bytes: int) -> float:
-        return self._cost(schedule) + _CYCLES_PER_EXCESS_BYTE * max(0, self.storage.peak_bytes(schedule) - budget_bytes)
+        excess_bytes = max(0, self.storage.peak_bytes(schedule) - budget_bytes)
+        return self._cost(schedule) + self._cycles_per_excess_byte * excess_bytes
 
     def _strip_options(self, nodes: Stage, budget_bytes: int) -> Iterator[Schedule]:
         """Ever thinner strips, until the fastest kernels fit."""
         height = nodes[-1].output.shape[0]
         heights = [math.ceil(height / count) for count in _STRIP_COUNTS]
         # Some kernels work on pairs of rows.
-        for rows in sorted({r for rows in heights for r in (rows, rows + rows % 2) if r < height}, reverse=True):
+        for rows in sorted({r for h in heights for r in (h, h + h % 2) if r < height}, reverse=True):
             fastest = self._in_strips(nodes, rows, math.inf)
             if fastest is None:
                 continue

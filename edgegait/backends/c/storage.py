@@ -1,6 +1,7 @@
 """Which tensors share a buffer, and for how long each buffer is needed."""
 
 from collections.abc import Sequence
+from itertools import pairwise
 
 from edgegait.backends.c.calls import Schedule
 from edgegait.backends.c.kernel import Overlap
@@ -53,5 +54,5 @@ class Storage:
         """Whether each of these nodes feeds the next and nothing else."""
         return all(
             graph.consumers[node.output] == [following] and node.output not in self.callers
-            for node, following in zip(nodes, nodes[1:], strict=False)
+            for node, following in pairwise(nodes)
         )

@@ -76,7 +76,8 @@ class _Cutter:
     def next_strip(self) -> tuple[Kernel, Stage, range, range]:
         """The kernel, its nodes, the rows that it reads and the rows that it writes."""
         written = range(self.held.stop, min(self.held.stop + self.strip_rows, self.output.shape[0]))
-        crops, rows = [], written
+        crops: list[tuple[Op, int, int]] = []
+        rows = written
         for node in reversed(self.stage):
             op, read = _crop(node, rows)
             crops.insert(0, (op, len(read), len(rows)))

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterator
+from functools import partial
 
 from edgegait.backends.c import text
 from edgegait.backends.c.assembly import Routine
@@ -13,8 +14,9 @@ from edgegait.backends.c.text import Nest, strides
 from edgegait.backends.c.unit import Unit
 from edgegait.ir import Node
 from edgegait.ir.fixedpoint import Rescale
-from edgegait.ops.arithmetic import Add, Binary, Divide, Maximum, Minimum, Multiply, Subtract
+from edgegait.ops.arithmetic import Add, Aligned, Binary, Divide, Maximum, Minimum, Multiply, Subtract
 from edgegait.ops.common import integer_bounds
+from edgegait.ops.variance import SquaredDifference
 
 _FORMULAS = {
     Add: "a + b",
@@ -103,6 +105,27 @@ def _output_rescaler(r: Routine, node: Node, rescale: Rescale) -> Rescaler:
     return Rescaler(r, rescale, node.output.q.zero_point, drops_negatives=low >= node.output.q.zero_point)
 
 
+def _aligned(node: Node, formula: str) -> Code:
+    """Loops that bring both inputs to one scale as p and q, and rescale a formula of those."""
+    op = node.op
+    assert isinstance(op, Aligned)
+    *of_inputs, of_output = op.rescales(node)
+
+    def statements(c: Unit, target: str) -> str:
+        widened = (f"{value} * {1 << op.HEADROOM_BITS}" for value in map(expressions.centred, "ab", node.inputs))
+        p, q = map(partial(expressions.rescaled, c), widened, of_inputs)
+        result = expressions.to_int8(c, expressions.rescaled(c, formula, of_output), node.output, op.bounds)
+        return f"const int32_t p = {p}, q = {q};\n{target} = {result};"
+
+    return _loops(node, "int32_t", statements)
+
+
+@kernels_for(SquaredDifference)
+def squared_difference(node: Node) -> Iterator[Kernel]:
+    code, flash_bytes = _aligned(node, "(p - q) * (p - q)"), 200 + constant_bytes(node)
+    yield Kernel("rescale, subtract and square", code, 50 * node.output.size, flash_bytes, overlap=_in_place(node))
+
+
 @kernels_for(Add)
 def add(node: Node) -> Iterator[Kernel]:
     op = node.op
@@ -110,15 +133,6 @@ def add(node: Node) -> Iterator[Kernel]:
     if not node.is_quantized:
         return
     *of_inputs, of_output = op.rescales(node)
-
-    def statements(c: Unit, target: str) -> str:
-        terms = zip("ab", node.inputs, of_inputs, strict=True)
-        a, b = (
-            expressions.rescaled(c, f"{expressions.centred(v, t)} * {1 << op.HEADROOM_BITS}", each)
-            for v, t, each in terms
-        )
-        result = expressions.to_int8(c, expressions.rescaled(c, "sum", of_output), node.output, op.bounds)
-        return f"const int32_t sum = {a} {'-' if isinstance(op, Subtract) else '+'} {b};\n{target} = {result};"
 
     def prepare(r: Routine) -> _Combine:
         # The input with the larger scale is rescaled by exactly one half, which is only a shift.
@@ -138,7 +152,7 @@ def add(node: Node) -> Iterator[Kernel]:
     flash_bytes = 200 + constant_bytes(node)
     yield Kernel(
         "rescale and add",
-        _loops(node, "int32_t", statements),
+        _aligned(node, "p - q" if isinstance(op, Subtract) else "p + q"),
         14 * node.output.size,
         flash_bytes,
         tuned,

@@ -32,7 +32,7 @@ def curve_table() -> np.ndarray:
 
 @dataclass(frozen=True)
 class Cells:
-    """Scratch memory holds the sums of the input product, those of the recurrent product, and the cells, all as int32."""
+    """The cells, as int32, follow the sums of the recurrent product."""
 
     node: Node
     tiles: list[Tile]
@@ -58,17 +58,19 @@ class Cells:
         return is_uniform and is_usual and sums_fit and int(op.state_rescale(self.node).shift) < 0
 
     def update(self, r: Routine) -> None:
-        sums, state, curve = r.pointers("int32_t *sums", "int8_t *state", "const int32_t *curve_centre")
+        fed, back = r.pointers("const int32_t *fed", "int32_t *back")
+        state, curve = r.pointers("int8_t *state", "const int32_t *curve_centre")
         op, zero_point = self.node.op, self.node.output.q.zero_point
         assert isinstance(op, Recurrent)
         for lanes, times in pieces(self.units, _LANES):
             for _ in r.repeat(times):
-                step = _Step(self, r, sums, curve.register, lanes)
-                values, scale_bits = (step.lstm(op), 0) if isinstance(op, Lstm) else (step.gru(), -15)
+                step = _Step(self, r, (fed, back), curve.register, lanes)
+                values, scale_bits = (step.lstm(op), 0) if isinstance(op, Lstm) else (step.gru(op), -15)
                 rescaler = Rescaler(r, op.state_rescale(self.node), zero_point)
                 for lane, value in enumerate(values):
                     r.store(rescaler(value, scale_bits, saturate_bits=8), state, lane, "strb")
-                sums.skip(4 * lanes)
+                fed.skip(4 * lanes)
+                back.skip(4 * lanes)
                 state.skip(lanes)
 
     def rescale(self, product: int, gate: int) -> Rescale:
@@ -80,7 +82,7 @@ class Cells:
 class _Step:
     cells: Cells
     r: Routine
-    sums: Pointer
+    sums: tuple[Pointer, Pointer]
     curve: Register
     lanes: int
 
@@ -89,7 +91,7 @@ class _Step:
         added = self._times(
             self._sigmoid(self._gate(0)), self._tanh(self._gate(2)), -30 - op.cell_exponent, saturate_bits=16
         )
-        kept = self._times(self._sigmoid(self._gate(1)), self._load(2, 0), -15)
+        kept = self._times(self._sigmoid(self._gate(1)), self._load(1, op.gates), -15)
         cell = self._each(self._saturated_sum, kept, added)
         if op.cell_clip:
             for bound, beyond in zip(op.cell_bounds, ("lt", "gt"), strict=True):
@@ -98,12 +100,12 @@ class _Step:
                     self.r.emit("cmp", value, limit)
                     self.r.emit("it", beyond)
                     self.r.op(f"mov{beyond}", limit, into=value)
-        self._store_cell(cell)
+        self._store_cell(cell, op.gates)
         return self._each(
             lambda a, b: self.r.op("mul", a, b), self._tanh(cell, op.cell_exponent), self._sigmoid(self._gate(3))
         )
 
-    def gru(self) -> Lanes:
+    def gru(self, op: Recurrent) -> Lanes:
         """The new state at 2**-15."""
         r = self.r
 
@@ -114,23 +116,20 @@ class _Step:
         recalled = self._each(scaled, self._sigmoid(self._gate(0)), self._part(1, 2))
         candidate = self._tanh(self._each(self._saturated_sum, self._part(0, 2), recalled))
         update = self._sigmoid(self._gate(1))
-        change = self._each(lambda old, new: r.op("sub", old, new), self._load(2, 0), candidate)
+        change = self._each(lambda old, new: r.op("sub", old, new), self._load(1, op.gates), candidate)
         cell = self._each(lambda new, gate, value: r.op("add", new, scaled(gate, value)), candidate, update, change)
-        self._store_cell(cell)
+        self._store_cell(cell, op.gates)
         return cell
 
     def _each(self, function: Callable[..., Register], *values: Lanes) -> Lanes:
         return list(map(function, *values))
 
-    def _offset(self, part: int, gate: int, lane: int) -> int:
-        return 4 * (part * self.cells.node.inputs[2].shape[0] + gate * self.cells.units + lane)
+    def _load(self, product: int, gate: int) -> Lanes:
+        return [self.r.load(self.sums[product], 4 * (gate * self.cells.units + lane)) for lane in range(self.lanes)]
 
-    def _load(self, part: int, gate: int) -> Lanes:
-        return [self.r.load(self.sums, self._offset(part, gate, lane)) for lane in range(self.lanes)]
-
-    def _store_cell(self, cell: Lanes) -> None:
+    def _store_cell(self, cell: Lanes, gates: int) -> None:
         for lane, value in enumerate(cell):
-            self.r.store(value, self.sums, self._offset(2, 0, lane))
+            self.r.store(value, self.sums[1], 4 * (gates * self.cells.units + lane))
 
     def _part(self, product: int, gate: int) -> Lanes:
         sums, rescaler = self._load(product, gate), Rescaler(self.r, self.cells.rescale(product, gate))

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
+import numpy as np
+
 from edgegait.ir import Node
 from edgegait.ops.common import Window
 from edgegait.ops.linear import Conv
@@ -54,8 +56,8 @@ class Geometry:
             return cls(Axis(), Axis(count, count), x[-1], y[-1])
         window: Window = op.window(node.inputs[1]) if isinstance(op, Conv) else op.window
         befores = [before for before, _ in window.pads]
-        axes = list(map(Axis, x[:-1], y[:-1], window.size, window.strides, window.dilations, befores))
-        return cls(*[Axis(), *axes][-2:], x[-1], y[-1], op.groups if isinstance(op, Conv) else 1)  # type: ignore[call-arg]
+        *_, rows, columns = Axis(), *map(Axis, x[:-1], y[:-1], window.size, window.strides, window.dilations, befores)
+        return cls(rows, columns, x[-1], y[-1], op.groups if isinstance(op, Conv) else 1)
 
     @property
     def pixels(self) -> int:
@@ -83,22 +85,8 @@ class Geometry:
         return self.rows.is_identity and self.columns.is_identity
 
     def lead(self, tile: int = 1) -> int:
-        """By how many values the output must start before the input, if `tile` pixels at a time are written in order."""
-        rows, columns, width = self.rows, self.columns, self.columns.positions
-
-        def first_read(row: int, column: int) -> int:
-            return max(rows.source(row), 0) * self.row_values + max(columns.source(column), 0) * self.channels
-
-        # The distance is piecewise linear along a row, so its ends and its first unpadded pixel bound it.
-        corners = {
-            0,
-            min(-(-columns.pad // columns.stride), width - 1),
-            min(columns.pad // columns.stride, width - 1),
-            width - 1,
-        }
-        return max(
-            (row * width + column + tile) * self.filters
-            - min(first_read(row, column), first_read(row + 1, 0) if row + 1 < rows.positions else 1 << 62)
-            for row in range(rows.positions)
-            for column in corners
-        )
+        """How many values before the input the output must start, if it is written `tile` pixels at a time."""
+        rows, columns = (np.arange(axis.positions) * axis.stride - axis.pad for axis in (self.rows, self.columns))
+        first_read = (rows.clip(0)[:, None] * self.row_values + columns.clip(0) * self.channels).ravel()
+        still_needed = np.minimum.accumulate(first_read[::-1])[::-1]
+        return int(((np.arange(self.pixels) + tile) * self.filters - still_needed).max())

@@ -41,8 +41,8 @@ def plain(node: Node) -> Iterator[Kernel]:
         geometry = Geometry.of(node)
         cycles = 12 * node.op.macs(node) + (50 + 12 * geometry.taps) * node.output.size
         overlap = Overlap(geometry.lead()) if geometry.groups == 1 else None
-        flash_bytes = constant_bytes(node) + 5 * geometry.filters + 2000  # Never worth choosing for its size.
-        yield Kernel("plain loops", twin(node, geometry), cycles, flash_bytes, overlap=overlap)
+        flash_bytes = constant_bytes(node) + 5 * geometry.filters + 250
+        yield Kernel("plain loops", twin(node, geometry), cycles, flash_bytes, overlap=overlap, is_fallback=True)
 
 
 def float_lanes(filters: int) -> int:
@@ -72,7 +72,7 @@ def in_float(node: Node) -> Iterator[Kernel]:
     yield Kernel(
         f"float, {lanes} filters at a time",
         code,
-        cycles=macs * (3 + 8 / lanes) + node.output.size * (10 + 12 * geometry.taps / lanes),
+        cycles=macs * (4 + 8 / lanes) + node.output.size * (10 + 12 * geometry.taps / lanes),
         flash_bytes=constant_bytes(node) + 120 + 40 * lanes,
         overlap=Overlap(4 * geometry.lead()),
         flash_reads=macs,

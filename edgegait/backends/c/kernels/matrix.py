@@ -19,9 +19,7 @@ from edgegait.ops.linear import Linear
 
 def _multiply(r: Routine, tile: Tile, filters: Filters, pixel_bytes: int) -> None:
     x, y, stream, scratch = r.pointers("const int8_t *x", "int8_t *y", "const uint32_t *filters", "int8_t *scratch")
-    if tile.pixels > 1:
-        tile.widen(r, x, pixel_bytes, scratch)
-    x_slot, y_slot = r.park(scratch if tile.pixels > 1 else x), r.park(y)
+    x_slot, y_slot = r.park(tile.widen(r, x, pixel_bytes, scratch)), r.park(y)
     for size, times in tile.groups:
         for _ in r.repeat(times):
             sums = tile.sums(r, r.fetch(x_slot), stream, size)

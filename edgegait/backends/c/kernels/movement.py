@@ -96,7 +96,8 @@ class _Move:
         target = f"y[{self.target_offset} + {nest.index[1]}]".replace("[0 + ", "[")
         if rank is None:
             return f"{nest.open}\n{target} = {source};\n{nest.close}"
-        return f"{nest.open}\n{block_copy(c, run_bytes, math.prod(self.shape[:rank]))}(&{source}, &{target});\n{nest.close}"
+        routine = block_copy(c, run_bytes, math.prod(self.shape[:rank]))
+        return f"{nest.open}\n{routine}(&{source}, &{target});\n{nest.close}"
 
 
 def _moving(node: Node, moves: list[_Move], first: str = "", overlap: Overlap | None = None) -> Kernel:

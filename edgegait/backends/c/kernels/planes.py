@@ -17,7 +17,7 @@ FIELD_BITS = 21
 
 @dataclass(frozen=True)
 class Term:
-    """The taps that meet one word of a plane: the even place's goes in the high field of a weight, the odd's in the low."""
+    """The taps that meet one word of a plane. The even one goes in a weight's high field, the odd one in its low."""
 
     word: int  # From the start of the channel's planes.
     even_tap: int | None

@@ -1,6 +1,7 @@
 """LSTM and GRU layers. Each step makes all sums of both products in scratch memory, and then updates the units."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -26,23 +27,31 @@ def _products(node: Node) -> list[tuple[Tensor, Tensor, np.ndarray]]:
     ]
 
 
-def _loop(c: Unit, node: Node, step: str, **context: object) -> str:
+def _loop(c: Unit, node: Node, step: str, batch: int = 1, **context: object) -> str:
+    """Scratch memory holds the recurrent sums, the cells, the input sums of `batch` steps, and the first state."""
     (steps, channels), (rows, units) = node.inputs[0].shape, node.inputs[2].shape
-    sizes = {"steps": steps, "channels": channels, "rows": rows, "units": units}
+    sizes = {"steps": steps, "channels": channels, "rows": rows, "units": units, "batch": batch}
     body = c.render(f"recurrent.{step}", op=node.op, is_lstm=isinstance(node.op, Lstm), **sizes, **context)
     return c.render("recurrent.loop", node=node, step=body, **sizes)
 
 
-def _kernel(
-    node: Node, method: str, portable: Code, cycles: float, flash_bytes: int, tuned: Code | None = None
-) -> Kernel:
-    op, (steps, channels), (rows, units) = node.op, node.inputs[0].shape, node.inputs[2].shape
+def _scratch_bytes(node: Node, batch: int = 1) -> int:
+    rows, units = node.inputs[2].shape
+    return 4 * ((batch + 1) * rows + 2 * units)
+
+
+def _kernel(node: Node, method: str, portable: Code, cycles: float) -> Kernel:
+    op, (steps, channels), (_, units) = node.op, node.inputs[0].shape, node.inputs[2].shape
     assert isinstance(op, Recurrent)
-    value_bytes = node.output.size_bytes // node.output.size
-    lead_bytes = max(units - channels, (steps - 1) * (units - channels)) * value_bytes
-    overlap = None if op.reverse or op.last_only else Overlap(lead_bytes)
-    scratch_bytes = 4 * (2 * rows + units) + units * value_bytes
-    return Kernel(method, portable, cycles, flash_bytes, tuned, scratch_bytes, overlap, steps * flash_bytes / 4)
+    lead = max(units - channels, (steps - 1) * (units - channels))
+    return Kernel(
+        method,
+        portable,
+        cycles,
+        flash_bytes=constant_bytes(node) + 1000,
+        scratch_bytes=_scratch_bytes(node),
+        overlap=None if op.reverse or op.last_only else Overlap(lead * node.output.size_bytes // node.output.size),
+    )
 
 
 @kernels_for(Recurrent)
@@ -58,9 +67,7 @@ def in_float(node: Node) -> Iterator[Kernel]:
         ]
         return _loop(c, node, "float", tables=tables, lanes=lanes)
 
-    yield _kernel(
-        node, "float", code, node.op.macs(node) * (3 + 8 / lanes) + 100 * steps * rows, constant_bytes(node) + 1000
-    )
+    yield _kernel(node, "float", code, node.op.macs(node) * (4 + 8 / lanes) + 100 * steps * rows)
 
 
 def _twin(c: Unit, node: Node) -> str:
@@ -80,60 +87,60 @@ def _twin(c: Unit, node: Node) -> str:
 
 
 def _multiply(r: Routine, tile: Tile) -> None:
-    x, stream, sums = r.pointers("const int8_t *x", "const uint32_t *weights", "int32_t *sums")
-    x_slot, sums_slot = r.park(x), r.park(sums)
+    x, stream, sums, widened = r.pointers(
+        "const int8_t *x", "const uint32_t *weights", "int32_t *sums", "int8_t *widened"
+    )
+    rows, channels = tile.products.weights.shape
+    x_slot, sums_slot = r.park(tile.widen(r, x, channels, widened)), r.park(sums)
     for size, times in tile.groups:
         for _ in r.repeat(times):
             totals = tile.sums(r, r.fetch(x_slot), stream, size)
             with r.using(sums_slot) as out:
-                for (total,) in totals:
-                    r.store(total, out)
+                for of_row in totals:
+                    for step, total in enumerate(of_row):
+                        r.store(total, out, 4 * rows * step)
                     out.skip(4)
 
 
-@kernels_for(Recurrent)
-def in_int8(node: Node) -> Iterator[Kernel]:
-    if not node.is_quantized:
-        return
-    (steps, _), (rows, units) = node.inputs[0].shape, node.inputs[2].shape
-    products = [
-        Products.of(w.values, bias.astype(np.int64), source.q.zero_point) for source, w, bias in _products(node)
-    ]
-    tiles = [
-        min(Tile.choices(each, 1), key=lambda tile: tile.cycles * (1 + 0.01 * len(tile.groups))) for each in products
-    ]
-    cells = Cells(node, tiles)
-    if not cells.is_safe:
-        yield _kernel(
-            node,
-            "plain loops",
-            partial(_twin, node=node),
-            9 * node.op.macs(node) + 200 * steps * rows,
-            constant_bytes(node) + 2000,
-        )
-        return
+def _tuned(cells: Cells, plain: Kernel) -> Kernel:
+    node, tiles = cells.node, cells.tiles
+    (steps, _), (rows, _), batch = node.inputs[0].shape, node.inputs[2].shape, tiles[0].pixels
 
     def code(c: Unit) -> str:
-        streams = [
-            np.concatenate([t.stream(slice(i, i + t.filters)) for i in range(0, rows, t.filters)]) for t in tiles
-        ]
+        streams = [[tile.stream(slice(i, i + tile.filters)) for i in range(0, rows, tile.filters)] for tile in tiles]
         return _loop(
             c,
             node,
             "tuned",
-            tables=[c.table("weights", stream) for stream in streams],
-            multiply=[c.routine("multiply", partial(_multiply, tile=tile), steps) for tile in tiles],
+            batch,
+            tables=[c.table("weights", np.concatenate(stream)) for stream in streams],
+            multiply=[c.routine("multiply", partial(_multiply, tile=tile), steps / tile.pixels) for tile in tiles],
+            widened_offset=_scratch_bytes(node, batch),
             curve=c.table("curve", curve_table(), "int32"),
             update=c.routine("update", cells.update, steps),
         )
 
-    cycles = steps * (sum(tile.cycles for tile in tiles) + 2 * rows + 34 * rows + 100)
-    flash_bytes = sum(4 * tile.stream_words + tile.code_bytes for tile in tiles) + 3600 + units
-    yield _kernel(
-        node,
-        f"SMLAD, {tiles[1].coding} weights; gates from one table",
-        partial(_twin, node=node),
-        cycles,
-        flash_bytes,
-        code,
+    return replace(
+        plain,
+        method=f"SMLAD, {tiles[1].coding} weights, inputs {batch} at a time; gates from one table",
+        cycles=steps * (sum(tile.cycles / tile.pixels for tile in tiles) + 41 * rows + 100),
+        flash_bytes=sum(4 * tile.stream_words + tile.code_bytes for tile in tiles) + 3600,
+        tuned=code,
+        scratch_bytes=_scratch_bytes(node, batch) + tiles[0].widened_bytes,
+        flash_reads=steps * sum(tile.stream_words / tile.pixels for tile in tiles),
     )
+
+
+@kernels_for(Recurrent)
+def in_int8(node: Node) -> Iterator[Kernel]:
+    """The input's product does not wait for the state, so it can take several steps as one tile."""
+    if not node.is_quantized:
+        return
+    (steps, _), (rows, _) = node.inputs[0].shape, node.inputs[2].shape
+    plain = _kernel(node, "plain loops", partial(_twin, node=node), 9 * node.op.macs(node) + 200 * steps * rows)
+    yield replace(plain, is_fallback=True)
+    fed, back = (Products.of(w.values, bias.astype(np.int64), x.q.zero_point) for x, w, bias in _products(node))
+    of_state = min(Tile.choices(back, 1), key=lambda tile: tile.cycles * (1 + 0.01 * len(tile.groups)))
+    for of_input in Tile.choices(fed, steps):
+        if steps % of_input.pixels == 0 and (cells := Cells(node, [of_input, of_state])).is_safe:
+            yield _tuned(cells, plain)

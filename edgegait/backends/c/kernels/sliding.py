@@ -1,8 +1,8 @@
 """Convolutions with four multiply-accumulates in each SMLAL.
 
-With X(j) = x[2j] + (x[2j + 1] << S) and W(m) = w[2m + 1] + (w[2m] << S), the 64-bit sum A(d) of X(d + m) * W(m) has three
-fields: out[2d] is the middle one, and out[2d + 1] is the top of A(d) plus the bottom of A(d + 1). The channels are cut
-into as many segments as it takes for no input to overflow a field.
+With X(j) = x[2j] + (x[2j + 1] << S) and W(m) = w[2m + 1] + (w[2m] << S), the 64-bit sum A(d) of X(d + m) * W(m) has
+three fields: out[2d] is the middle one, and out[2d + 1] is the top of A(d) plus the bottom of A(d + 1). The channels
+are cut into as many segments as it takes for no input to overflow a field.
 """
 
 import math
@@ -133,24 +133,26 @@ class _Sliding:
 
     def _unpack(self, r: Routine, stream: Pointer, packed: Pointer) -> None:
         taps, per_word = self.planes.g.taps, 32 // self.weight_bits
+
+        def unpack(channels: int) -> None:
+            load = cache(r.load)
+
+            def weight(index: int) -> Register:
+                word, place = divmod(index, per_word)
+                return r.op("sbfx", load(stream, 4 * word), place * self.weight_bits, self.weight_bits)
+
+            for channel, term in product(range(channels), self.planes.terms):
+                fields = [weight(channel * taps + tap) for tap in (term.odd_tap, term.even_tap) if tap is not None]
+                if len(fields) == 2:
+                    r.store(r.op("add", *fields, f"lsl #{FIELD_BITS}"), packed)
+                else:
+                    r.store(r.shift_left(fields[0], FIELD_BITS * (term.odd_tap is None)), packed)
+                packed.skip(4)
+            stream.skip(4 * math.ceil(channels * taps / per_word))
+
         for channels, times in pieces(self.depth, per_word // math.gcd(taps, per_word)):
             for _ in r.repeat(times):
-                load = cache(r.load)
-                for channel, term in product(range(channels), self.planes.terms):
-                    places = [
-                        tap is not None and divmod(channel * taps + tap, per_word)
-                        for tap in (term.odd_tap, term.even_tap)
-                    ]
-                    low, high = (
-                        p and r.op("sbfx", load(stream, 4 * p[0]), p[1] * self.weight_bits, self.weight_bits)
-                        for p in places
-                    )
-                    if low and high:
-                        r.store(r.op("add", low, high, f"lsl #{FIELD_BITS}"), packed)
-                    else:
-                        r.store(r.shift_left(high, FIELD_BITS) if high else low, packed)
-                    packed.skip(4)
-                stream.skip(4 * math.ceil(channels * taps / per_word))
+                unpack(channels)
 
     def _runs(self, width: int) -> list[list[int]]:
         """Neighbouring terms, which share their loads, in runs that the spare registers can hold."""
@@ -222,7 +224,7 @@ class _Sliding:
         for width, times in self.tiles:
             loads, multiplies = self._step_instructions(width)
             spare = REGISTER_COUNT - 3 - 2 * width - max(map(len, self._runs(width)))
-            step = loads * (1 + 1 / (spare + 2)) + multiplies + 2 * (self.segment_depth > 1)
+            step = loads * (1 + 1 / (spare + 2)) + multiplies + 0.8 * (self.segment_depth > 1)
             per_filter += times * (self.depth * step + self.segments * (8 * width + 14))
         per_filter += g.pixels * (2.3 * self.segments - 1 + 3 * (1 - 1 / pooled) + (self.filters.cycles + 1) / pooled)
         return g.filters * per_filter + g.channels * self.planes.channel_bytes * 1.25 + 70 * g.groups

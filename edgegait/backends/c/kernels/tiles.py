@@ -120,16 +120,20 @@ class Tile:
             return r.op("eor", word, 0x007F007F)
         return r.op("sxtb16", word, *["ror #8"] * half)
 
-    def widen(self, r: Routine, x: Pointer, pixel_bytes: int, widened: Pointer) -> None:
+    def widen(self, r: Routine, x: Pointer, pixel_bytes: int, widened: Pointer) -> Pointer:
+        """Prepare a tile's pixels, and return where `sums` must read them."""
+        if self.pixels == 1:
+            return x
         for _ in r.walk(self.steps, (x, 4), (widened, 8 * self.pixels)):
             for pixel in range(self.pixels):
                 word = r.load(x, pixel * pixel_bytes)
                 for half in (0, 1):
                     r.store(self._input_half(r, word, half), widened, 8 * pixel + 4 * half)
         r.emit("fence")
+        return widened
 
     def sums(self, r: Routine, x: Pointer, stream: Pointer, filters: int) -> list[list[Register]]:
-        """The sums of a group, by filter and then by pixel, times 2**scale_bits. Both pointers move past what is read."""
+        """A group's sums, by filter and pixel, times 2**scale_bits. Both pointers move past what is read."""
         sums = [
             [r.accumulator(bias) for _ in range(self.pixels)]
             for bias in [r.load(stream, 4 * f) for f in range(filters)]

@@ -1,0 +1,141 @@
+"""The generated C under other compilers, sanitizers, and an emulator that faults on misalignment."""
+
+import re
+import subprocess
+
+import numpy as np
+import pytest
+
+from edgegait.backends import c
+from edgegait.backends.c import text
+from edgegait.device import toolchain
+from edgegait.ir import Quant, constant, evaluate
+from edgegait.ops import activations as act
+from edgegait.ops.arithmetic import Add, Multiply
+from edgegait.ops.common import RELU, Window
+from edgegait.ops.conversion import Dequantize, Encode, Quantize
+from edgegait.ops.movement import Pad
+from edgegait.ops.normalization import LayerNorm, Softmax
+from edgegait.ops.pooling import AveragePool, MaxPool, Reduce
+from edgegait.ops.recurrent import Gru, Lstm
+from edgegait.spec import Spec
+from tests.backends.c.layers import POOL_VALUES, Bench, methods, prefer
+
+WARNINGS = ["-Wall", "-Wextra", "-Wpedantic", "-Wshadow", "-Wdouble-promotion", "-Wvla", "-Werror"]
+M4 = ["-mcpu=cortex-m4", "-mthumb"]
+FLOAT_ABIS = {"soft": ["-mfloat-abi=soft"], "hard": ["-mfloat-abi=hard", "-mfpu=fpv4-sp-d16"]}
+HOSTILE = 'a*/ #error "x" ??/\n\\'
+
+# The input is at an odd address, and every byte of the scores must match.
+CHECK = """
+#include "net.h"
+static const float given[] = {%s}, expected[] = {%s};
+static net_arena arena;
+static float room[net_INPUT_SIZE + 1], scores[net_OUTPUT_SIZE];
+static int differs(void) {
+    volatile char *odd = (char *)room + 1;
+    for (unsigned i = 0; i < sizeof given; i++) odd[i] = ((const char *)given)[i];
+    net_predict(&arena, (const float *)(void *)((char *)room + 1), scores);
+    for (int i = 0; i < net_OUTPUT_SIZE; i++) if (scores[i] != expected[i]) return 1;
+    return 0;
+}
+#ifdef __arm__
+static void leave(int why) { __asm__ volatile("mov r1, %%0; movs r0, #0x18; bkpt 0xab" :: "r"(why) : "r0", "r1"); }
+static void fault(void) { leave(0x20023); }
+void reset(void) {
+    *(volatile unsigned *)0xE000ED88 |= 0xF << 20; /* Turns the FPU on. */
+    __asm__ volatile("dsb; isb");
+    leave(differs() ? 0x20023 : 0x20026);
+}
+__attribute__((section(".vectors"), used))
+static void (*const vectors[])(void) = {(void (*)(void))0x20100000, reset, fault, fault};
+#else
+int main(void) { return differs(); }
+#endif
+"""
+LINK_SCRIPT = "SECTIONS { .text 0 : { KEEP(*(.vectors)) *(.text*) *(.rodata*) } .bss 0x20000000 : { *(.bss*) } }"
+
+
+@pytest.fixture(scope="module")
+def built(tmp_path_factory):
+    """A program with every kind of kernel on odd shapes, and a caller that checks one prediction."""
+    net = Bench()
+    gains = constant("gain", np.full(POOL_VALUES, 1.1)), constant("offset", np.zeros(POOL_VALUES))
+    net.x = net.builder.add(Encode(), net.builder.input, *gains, quant=Quant.of(1 / 32, 3))
+    window = Window((3, 2), (2, 1), (1, 1), ((1, 1), (0, 0)))
+    image = net.same(net.fresh(21, 9, 31), 31, (3, 3), bounds=RELU, name=HOSTILE)
+    image = net.add(Add(), image, net.same(image, 31, (3, 3), groups=31))
+    image = net.same(net.add(MaxPool(window), image), 7, (3, 3), strides=(2, 2))
+    image = net.add(Pad(((0, 0), (1, 0), (0, 0))), net.add(AveragePool(window), net.dense(image, 13)))
+    series = net.recurrent(Gru(), net.recurrent(Lstm(), net.conv(net.fresh(50, 5), 9, (6,)), 5), 7)
+    series = net.add(Multiply(), net.add(act.Tanh(), series), net.constant((7,)))
+    real = net.builder.add(Dequantize(), series)
+    real = net.builder.add(LayerNorm(), real, constant("gain", np.ones(7)), constant("offset", np.zeros(7)))
+    series = net.add(Reduce("mean", (0,)), net.add(Quantize(), net.builder.add(act.Gelu(), real)))
+    model = net.model(image, net.add(Softmax(), net.dense(series, 5)), spec=Spec(labels=(HOSTILE, "é")))
+    with pytest.MonkeyPatch.context() as patch:
+        prefer(patch, "Winograd")
+        program, x = c.generate(model, "net"), net.samples(3)[1:2]
+        assert c.generate(model, "net").source == program.source
+    assert all(kind in methods(program) for kind in ("Winograd", "SMLAL", "SMLAD", "strips", "float")), methods(program)
+    folder = tmp_path_factory.mktemp("c")
+    caller = CHECK % (text.initializer(x), text.initializer(evaluate(model.graph, x)))
+    for name, content in {
+        "net.c": program.source,
+        "net.h": program.header,
+        "check.c": caller,
+        "ld": LINK_SCRIPT,
+    }.items():
+        (folder / name).write_text(content)
+    return folder
+
+
+def run(folder, *command):
+    result = subprocess.run(command, cwd=folder, capture_output=True, text=True, timeout=120)
+    assert (result.returncode, result.stderr) == (0, "")
+
+
+@pytest.mark.parametrize("abi", FLOAT_ABIS)
+@pytest.mark.parametrize("level", ["-O0", "-Os", "-O2"])
+@pytest.mark.parametrize("compiler", ["arm-none-eabi-gcc", "clang"])
+def test_builds_without_warnings_and_runs_on_qemu(built, tool, compiler, level, abi):
+    gcc, flags = tool("arm-none-eabi-gcc"), [*M4, *FLOAT_ABIS[abi]]
+    own = ["--target=arm-none-eabi", "-ffreestanding", "-fshort-enums"] if compiler == "clang" else []
+    run(built, tool(compiler), *own, *flags, "-std=c99", level, *WARNINGS, "-c", "net.c", "-o", "net.o")
+    run(
+        built,
+        gcc,
+        *flags,
+        "-Os",
+        "-nostartfiles",
+        "-Tld",
+        "-Wl,-ereset,-znoexecstack",
+        "check.c",
+        "net.o",
+        "-o",
+        "net.elf",
+    )
+    run(built, tool("qemu-system-arm"), "-M", "mps2-an386", "-nographic", "-semihosting", "-kernel", "net.elf")
+
+
+def test_the_twin_is_clean_under_sanitizers(built, tool):
+    sanitizers = ["-fsanitize=address,undefined", "-fno-sanitize-recover=all"]
+    run(built, tool("gcc"), "-std=c99", "-O1", *WARNINGS, *sanitizers, "net.c", "check.c", "-o", "twin")
+    run(built, "./twin")
+
+
+def test_builds_as_cpp(built, tool):
+    run(built, tool("arm-none-eabi-g++"), *M4, "-x", "c++", "-std=gnu++14", *WARNINGS, "-c", "net.c", "-o", "net.o")
+    run(built, tool("clang"), "-x", "c++", *WARNINGS, "-fsyntax-only", "net.c")
+
+
+def test_needs_no_library_and_keeps_no_state(built):
+    elf = toolchain.link({name: (built / name).read_text() for name in ("net.c", "net.h")}, ["net_predict"])
+    assert elf.ram_bytes == 0
+    assert not [name for name in elf.symbols if re.match(r"__aeabi_[dl]|exp|sqrt|malloc", name)]
+
+
+def test_inner_loops_fit_the_instruction_cache(built):
+    loops = re.findall(r'"(\d):\\n"\n((?:(?!"\d:).)*?)bne \1b', (built / "net.c").read_text(), re.DOTALL)
+    assert len(loops) > 10
+    assert max(4 * body.count("\n") for _, body in loops) < 2000
