@@ -20,6 +20,7 @@ class Model:
     path: Path | None = None
     estimator: Any = None  # Of a scikit-learn model, for the stages that refit it.
     notes: tuple[str, ...] = ()  # Sentences for the report.
+    source_rounds_alike: bool = True  # False if an int8 model's own runtime does not round as TFLite Micro does.
 
 
 def needs_live_window(spec: Spec) -> bool:

@@ -1,13 +1,16 @@
 """The command line. Each command is a module here, and imports what is heavy only when it runs."""
 
+import io
+import os
 import pkgutil
+import sys
 from importlib import import_module
 from typing import Any
 
 import click
 
 from edgegait import __version__
-from edgegait.errors import EdgegaitError
+from edgegait.errors import CheckError, EdgegaitError
 
 
 class _Commands(click.Group):
@@ -26,9 +29,19 @@ class _Commands(click.Group):
         except KeyboardInterrupt:
             click.echo("Interrupted.", err=True)
             ctx.exit(130)
+        except (click.ClickException, click.Abort, click.exceptions.Exit, BrokenPipeError):
+            raise
+        except Exception as error:
+            if os.environ.get("EDGEGAIT_DEBUG"):
+                raise
+            # Python's own exit status, 1, would read as a verdict on the model.
+            click.echo(f"Internal error: {error!r}. Set EDGEGAIT_DEBUG=1 to see where.", err=True)
+            ctx.exit(CheckError.exit_status)
 
 
 @click.group(cls=_Commands)
 @click.version_option(__version__, prog_name="edgegait")
 def main() -> None:
     """Compress trained models and compile them to tuned, measured Cortex-M4 code."""
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="replace")  # A pipe on Windows cannot hold every label.

@@ -1,0 +1,81 @@
+"""The int8 reference models and the float gait model, beside TFLite Micro with CMSIS-NN and ST's X-CUBE-AI."""
+
+import json
+import re
+import subprocess
+import sys
+
+from benchmarks.common import BUILD, SHARED, edgegait, table, write_report
+
+# From ST's MLPerf Tiny v1.2 firmware, and for the float model from TFLite Micro, in the yardstick's cycle model.
+ST_CYCLES = {"kws_int8": 5_064_335, "resnet_int8": 19_634_610, "vww_int8": 10_241_372, "anomaly_int8": 520_365}
+FLOAT_MODEL, FLOAT_TFLM_CYCLES = "gait_cnn_lstm_f32", 82_400_000
+
+
+def yardstick(optimize):
+    """Cycles, flash and RAM by model, and the yardstick's verdict."""
+    command = [sys.executable, SHARED / "yardstick" / "measure.py", "--optimize", optimize]
+    *lines, verdict = subprocess.run(command, stdout=subprocess.PIPE, text=True).stdout.splitlines()
+    figures = {line.split()[0]: re.findall(r"(cycles|flash|ram) +([\d,]+)", line) for line in lines}
+    return {name: {key: int(value.replace(",", "")) for key, value in row} for name, row in figures.items()}, verdict
+
+
+def compiled(name, *options):
+    output, seconds = edgegait(
+        "compile", SHARED / "models" / f"{name}.tflite", "--json", "--out", BUILD / name, *options
+    )
+    return json.loads(output), seconds
+
+
+def main():
+    peers = json.loads((SHARED / "yardstick" / "peers.json").read_text())
+    sections, measured = [], {}
+    for optimize in ("speed", "size"):
+        measured[optimize], verdict = yardstick(optimize)
+        rows = []
+        for name, ours in measured[optimize].items():
+            tflm = peers[name]["tflm"]
+            against_st = f"{ST_CYCLES[name] / ours['cycles']:.2f}×" if name in ST_CYCLES else ""
+            speed = [ours["cycles"], f"{tflm['cycles'] / ours['cycles']:.2f}×", against_st]
+            sizes = [cell for key in ("flash", "ram") for cell in (ours[key], f"{ours[key] / tflm[key]:.0%}")]
+            rows.append([name, *speed, *sizes])
+        header = ["Model", "Cycles", "Faster than TFLM", "Faster than ST", "Flash", "Of TFLM's", "RAM", "Of TFLM's"]
+        sections.append(f"## `--optimize {optimize}`\n\n{table(header, rows)}\n\nThe yardstick's verdict: {verdict}.")
+
+    own = []
+    for name, ours in measured["speed"].items():
+        report, seconds = compiled(name)
+        pairs = (("cycles", "cycles"), ("flash_bytes", "flash"), ("ram_bytes", "ram"))
+        own.append([name, *(f"{report[a] / ours[b] - 1:+.1%}" for a, b in pairs), f"{seconds:.1f}"])
+    float_cycles = compiled(FLOAT_MODEL, "--quant", "none")[0]["cycles"]
+
+    write_report(
+        "kernels",
+        f"""# Generated code against TFLite Micro and X-CUBE-AI
+
+The models are MLPerf Tiny's four (Apache-2.0) and the thesis's networks with random weights. The yardstick, which
+shares no code with edgegait, builds `net_invoke` with GCC and Arduino's flags, runs it on an emulated Cortex-M4, and
+compares its output with TFLite Micro's on twelve inputs, with and without the final softmax. Cycles follow Arm's
+timings with no wait states. Flash is the linked image. RAM is the arena, with input and output, plus the stack.
+
+The peers' figures are the yardstick's records, in the same cycle model: TFLite Micro 90b983c2 with CMSIS-NN 4ab83cc3
+at its best flags ("TFLM"), and ST's MLPerf Tiny v1.2 firmware built with X-CUBE-AI 9 ("ST").
+
+{(chr(10) * 2).join(sections)}
+
+## Float
+
+`{FLOAT_MODEL}` with `--quant none` takes {float_cycles:,} cycles in edgegait's own measurement:
+{FLOAT_TFLM_CYCLES / float_cycles:.2f} times as fast as TFLite Micro's {FLOAT_TFLM_CYCLES:,}.
+
+## The report against the yardstick
+
+How far the figures of `edgegait compile`, which builds with zig, lie from those above. The time is that of the whole
+command with all three formats, in processor seconds on one thread.
+
+{table(["Model", "Cycles", "Flash", "RAM", "Compile time, s"], own)}""",
+    )
+
+
+if __name__ == "__main__":
+    main()
