@@ -18,6 +18,7 @@ class Clock:
         console = Console(stderr=True)
         self._progress = Progress(console=console, transient=True, disable=not console.is_terminal)
         self._task = self._progress.add_task(title, total=planned_seconds)
+        self.planned_seconds, self.cut_short = planned_seconds, False
         self._end = time.thread_time() + limit_seconds
 
     def __enter__(self) -> Self:
@@ -30,7 +31,8 @@ class Clock:
 
     @property
     def is_out(self) -> bool:
-        return time.thread_time() >= self._end
+        self.cut_short = time.thread_time() >= self._end
+        return self.cut_short
 
     def advance(self, planned_seconds: float) -> None:
         self._progress.advance(self._task, planned_seconds)

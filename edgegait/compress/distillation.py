@@ -7,7 +7,7 @@ import torch
 
 from edgegait.compress.calibration import spread
 from edgegait.compress.clock import Clock
-from edgegait.compress.exam import has_classes
+from edgegait.compress.exam import has_classes, reads_motion
 from edgegait.compress.student import Student
 from edgegait.data.augment import rotate
 from edgegait.data.splits import Samples
@@ -18,17 +18,17 @@ from edgegait.ops.movement import Reshape, Transpose
 from edgegait.ops.normalization import LogSoftmax, Softmax
 from edgegait.ops.recurrent import Recurrent
 
-BATCH = 64
-LABEL_SHARE = 0.5
-MSE = 1.0
+_BATCHES = 128, 64, 32, 16
+_LABEL_SHARE = 0.5  # Of the target probabilities; the rest are the teacher's.
+_MOST_EPOCHS = 12
 _MOST_VALUES = 4e7  # Of all the lessons' inputs.
 
 
-def step_seconds(graph: Graph, batch: int = BATCH) -> float:
+def step_seconds(graph: Graph, batch: int) -> float:
     """About what a training step takes on one core. Work is planned with this, not timed, so that it repeats."""
     loops = sum(12 * node.inputs[0].shape[0] for node in graph.nodes if isinstance(node.op, Recurrent))
     values = sum(tensor.size for tensor in graph.producer)
-    return 2e-4 * len(graph.nodes) + 2e-5 * loops + batch * (1.2e-10 * graph.macs + 8e-9 * values)
+    return 6e-4 * len(graph.nodes) + 2e-5 * loops + batch * (8e-11 * graph.macs + 6e-9 * values)
 
 
 def varied(model: Model, samples: Samples, count: int, rng: np.random.Generator) -> Samples:
@@ -36,7 +36,7 @@ def varied(model: Model, samples: Samples, count: int, rng: np.random.Generator)
     if count <= len(samples):
         return samples[spread(len(samples), count)]
     more = samples[np.resize(rng.permutation(len(samples)), count - len(samples))]
-    if model.spec.windowing and more.x.shape[-1] == 6:
+    if reads_motion(model):
         x = rotate(more.x, rng)
     else:
         shares = rng.uniform(0, 0.4, len(more)).astype(np.float32)
@@ -66,7 +66,7 @@ class Teacher:
         graph = _before_squashing(model.graph)
         affordable = 2.5 * seconds * 256 / step_seconds(graph, 256)
         count = min(affordable, _MOST_VALUES / graph.input.size, 20 * len(samples))
-        self.lessons = varied(model, samples, max(int(count), BATCH), self.rng)
+        self.lessons = varied(model, samples, max(int(count), _BATCHES[0]), self.rng)
         self.head = graph.output.name
         self._x = torch.tensor(self.lessons.x, dtype=torch.float32).reshape(-1, *graph.input.shape)
         self._answers = torch.tensor(np.nan_to_num(evaluate(graph, self.lessons.x)))
@@ -76,14 +76,19 @@ class Teacher:
             odds = _log_odds(self._answers).exp()
             if samples.targets.max() < odds.shape[1]:
                 labels = torch.nn.functional.one_hot(torch.tensor(self.lessons.targets).long(), odds.shape[1])
-                self._odds = odds.lerp(labels.float(), LABEL_SHARE)
+                self._odds = odds.lerp(labels.float(), _LABEL_SHARE)
 
-    def batch(self, size: int = BATCH) -> tuple[torch.Tensor, np.ndarray]:
-        chosen = self.rng.integers(len(self._x), size=size)
-        return self._x[chosen], chosen
+    def damage(self, student: Student) -> float:
+        """The student's mean squared error, as a share of the variance of the answers."""
+        chosen = spread(len(self._x), _BATCHES[0])
+        with torch.no_grad():
+            return float(self._distance(student.trace(self._x[chosen])[self.head], chosen))
 
-    def loss(self, outputs: torch.Tensor, chosen: np.ndarray) -> torch.Tensor:
-        loss = MSE * (outputs - self._answers[chosen]).square().mean() / self._variance
+    def _distance(self, outputs: torch.Tensor, chosen: np.ndarray) -> torch.Tensor:
+        return (outputs - self._answers[chosen]).square().mean() / self._variance
+
+    def _loss(self, outputs: torch.Tensor, chosen: np.ndarray) -> torch.Tensor:
+        loss = self._distance(outputs, chosen) / 2
         if self._odds is not None:
             loss = loss - (self._odds[chosen] * _log_odds(outputs)).sum(1).mean()
         return loss
@@ -92,16 +97,22 @@ class Teacher:
         """Train for about that long, or until more would only repeat the lessons, and return the student's graph."""
         if not student.parameters:
             return student.graph
-        steps = math.ceil(min(seconds / step_seconds(student.graph), 12 * len(self._x) / BATCH))
-        optimizer = torch.optim.Adam(student.parameters, rate, betas=(0.9, 0.99), foreach=True)
+        size = next((size for size in _BATCHES if step_seconds(student.graph, size) < 0.1), _BATCHES[-1])
+        steps = math.ceil(min(seconds / step_seconds(student.graph, size), _MOST_EPOCHS * len(self._x) / size))
+        matrices, biases = ([p for p in student.parameters if p.ndim == rank] for rank in (2, 1))
+        # Batch normalisation has been folded away, and without it Muon gets further than Adam in the same time.
+        muon = torch.optim.Muon(matrices, weight_decay=0, momentum=0.9, adjust_lr_fn="match_rms_adamw")
+        optimizers = muon, torch.optim.Adam(biases, betas=(0.9, 0.99), foreach=True)
         for step in range(steps):
             if clock.is_out:
                 break
-            optimizer.param_groups[0]["lr"] = rate * min(20 * (step + 1) / steps, 1 - step / steps)
-            x, chosen = self.batch()
-            optimizer.zero_grad()
-            self.loss(student.trace(x)[self.head], chosen).backward()
-            if torch.nn.utils.clip_grad_norm_(student.parameters, 1, foreach=True).isfinite():
-                optimizer.step()
+            chosen = self.rng.integers(len(self._x), size=size)
+            self._loss(student.trace(self._x[chosen])[self.head], chosen).backward()
+            is_finite = torch.nn.utils.clip_grad_norm_(student.parameters, 1, foreach=True).isfinite()
+            for optimizer in optimizers:
+                optimizer.param_groups[0]["lr"] = rate * min(20 * (step + 1) / steps, 1 - step / steps)
+                if is_finite:
+                    optimizer.step()
+                optimizer.zero_grad()
             clock.advance(seconds / steps)
         return student.trained()

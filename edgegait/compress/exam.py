@@ -27,6 +27,11 @@ def has_classes(model: Model, samples: Samples) -> bool:
     return model.spec.threshold is not None or 0 < y.max() < model.graph.output.size
 
 
+def reads_motion(model: Model) -> bool:
+    """Whether the input is known to be accelerometer and gyroscope windows, which may be turned."""
+    return model.spec.windowing is not None and model.graph.input.shape[1:] == (6,)
+
+
 @dataclass(frozen=True)
 class Exam:
     model: Model  # As given.

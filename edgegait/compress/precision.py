@@ -8,9 +8,11 @@ from edgegait.compress.calibration import Ranges
 from edgegait.errors import InputError
 from edgegait.ir import Builder, Graph, Node, Scaling, constant
 from edgegait.ops.arithmetic import Add, Divide, Multiply, Subtract
+from edgegait.ops.attention import MatMul
 from edgegait.ops.common import UNBOUNDED
 from edgegait.ops.conversion import Encode
 from edgegait.ops.movement import Reshape, Transpose
+from edgegait.ops.normalization import Softmax
 from edgegait.passes.channels import width
 
 
@@ -20,6 +22,7 @@ def float_nodes(graph: Graph, keep_float: Collection[str] = ()) -> set[Node]:
     if unknown := [name for name in keep_float if name not in names]:
         raise InputError(f"--keep-float: there is no layer {unknown[0]!r}; the layers are {', '.join(names)}")
     floats = {node for node in graph.nodes if node.op.scaling is Scaling.FLOAT or node.name in keep_float}
+    floats |= {node for node in graph.nodes if isinstance(node.op, Softmax) and _is_multiplied(graph, node)}
     cheap = [node for node in graph.nodes if node not in floats and not node.op.macs(node)]
     before_float: set[Node] = set()
     before_output: set[Node] = set()
@@ -40,6 +43,14 @@ def float_nodes(graph: Graph, keep_float: Collection[str] = ()) -> set[Node]:
     floats |= {node for node in before_float | before_output if node.output in after_float}
     floats |= {node for node in before_float if node.output in after_input}
     return floats | _outer_moves(graph)
+
+
+def _is_multiplied(graph: Graph, node: Node) -> bool:
+    """Whether the output weighs other activations. An int8 softmax would round each weight to a 256th."""
+    return any(
+        isinstance(reader.op, MatMul) or (isinstance(reader.op, Reshape | Transpose) and _is_multiplied(graph, reader))
+        for reader in graph.consumers[node.output]
+    )
 
 
 def _outer_moves(graph: Graph) -> set[Node]:

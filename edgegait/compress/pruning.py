@@ -8,7 +8,7 @@ from functools import cached_property
 import numpy as np
 
 from edgegait.compress.equalize import has_weights
-from edgegait.ir import Builder, Graph, Node, Op, Tensor, constant, rewrite, verify
+from edgegait.ir import Builder, Graph, Node, Op, Tensor, constant, rewrite, trace, verify
 from edgegait.ops.activations import Pointwise
 from edgegait.ops.arithmetic import Add, Binary
 from edgegait.ops.linear import Conv
@@ -22,6 +22,10 @@ Samples = Mapping[str, np.ndarray]  # Activations of a batch, by name.
 _RIDGE = 1e-2
 _MOST_ROWS = 8192
 _WIDEST_REGRESSION = 2048
+
+
+def sample(graph: Graph, x: np.ndarray) -> Samples:
+    return {tensor.name: values for tensor, values in trace(graph, x).items()}
 
 
 def _is_depthwise(node: Node) -> bool:

@@ -14,7 +14,7 @@ from edgegait.model import Model
 
 _TEACHER_SECONDS = 10
 _TRAINING_SECONDS = 40
-RATE = 3e-4
+_RATE = 3e-4
 
 
 def train(
@@ -27,7 +27,7 @@ def train(
         return rounded, "There is too little data to validate QAT on, so PTQ was kept."
     with Clock("Quantization-aware training", _TRAINING_SECONDS) as clock:
         teacher = Teacher(model, splits.train, _TEACHER_SECONDS, seed)
-        trained = teacher.teach(Student(graph, ranges, rounded), _TRAINING_SECONDS, RATE, clock)
+        trained = teacher.teach(Student(graph, ranges, rounded), _TRAINING_SECONDS, _RATE, clock)
     exam = Exam(model, splits.validation)
     before, after = exam.grade(rounded), exam.grade(trained)
     method = "QAT, distilled from the float model," if splits.train.y is None else "QAT"

@@ -10,7 +10,9 @@ from edgegait.compress.calibration import Ranges
 from edgegait.compress.dequantize import real
 from edgegait.compress.equalize import has_weights
 from edgegait.compress.weights import weight_limit
-from edgegait.ir import Builder, Graph, Node, Quant, Scaling, Tensor, constant, rewrite
+from edgegait.ir import Builder, Graph, Node, Op, Quant, Scaling, Tensor, constant, rewrite
+from edgegait.ops.common import RELU, clamp, pad
+from edgegait.ops.linear import Conv
 from edgegait.ops.recurrent import Recurrent
 from edgegait.passes.channels import along_weights
 
@@ -29,6 +31,18 @@ def _round(x: torch.Tensor, scale: torch.Tensor | float, low: int, high: int) ->
 
 def _round_activation(x: torch.Tensor, quant: Quant) -> torch.Tensor:
     return torch.fake_quantize_per_tensor_affine(x, quant.scale, quant.zero_point, -128, 127)
+
+
+def _forward(op: Op, *inputs: torch.Tensor) -> torch.Tensor:
+    """An operator's float form. Convolutions take most of the time, and train much faster as torch's own."""
+    if not isinstance(op, Conv):
+        return op.forward(*inputs)
+    x, weights, bias = inputs
+    flat = (1,) * (2 - len(op.strides))  # As images, channels can stay last in memory.
+    x, weights = (t.reshape(len(t), *flat, *t.shape[1:]).movedim(-1, 1) for t in (pad(x, op.pads, 0), weights))
+    sums = torch.conv2d(x, weights, bias, flat + op.strides, 0, flat + op.dilations, op.groups).movedim(1, -1)
+    sums = sums.flatten(0, len(flat))
+    return sums.relu() if op.bounds == RELU else clamp(sums, op.bounds)
 
 
 def _spans(ranges: Ranges, tensor: Tensor) -> np.ndarray:
@@ -63,10 +77,10 @@ class _Layer:
                 remainder = _tensor(exact.inputs[1 + index].values) - self.starts[index]
                 self.starts[index] += remainder.clamp(-0.499 * scales, 0.499 * scales)
                 self.scales[index] = scales
-        self.changes = [torch.zeros_like(unit, requires_grad=True) for unit in self.units]
+        self.changes = [torch.zeros_like(u.flatten(min(1, u.ndim - 1)), requires_grad=True) for u in self.units]
 
     def values(self) -> list[torch.Tensor]:
-        changes = [unit * change for unit, change in zip(self.units, self.changes, strict=True)]
+        changes = [unit * change.reshape(unit.shape) for unit, change in zip(self.units, self.changes, strict=True)]
         changes[self.matrices] = changes[self.matrices] - (changes[0] * self.mean).flatten(1).sum(1)
         values = [start + change for start, change in zip(self.starts, changes, strict=True)]
         for index, scales in self.scales.items():
@@ -110,9 +124,9 @@ class Student:
                 steps = op.steps(*inputs, settle=partial(_round_activation, quant=quant))
                 values[node.output] = op.collect([state for state, _ in steps])
             elif quant and op.scaling is not Scaling.SAME:
-                values[node.output] = _round_activation(op.forward(*inputs), quant)
+                values[node.output] = _round_activation(_forward(op, *inputs), quant)
             else:
-                values[node.output] = op.forward(*inputs)
+                values[node.output] = _forward(op, *inputs)
         return {tensor.name: value for tensor, value in values.items() if not tensor.is_constant}
 
     def trained(self) -> Graph:

@@ -1,17 +1,13 @@
 import numpy as np
 import pytest
 
-from edgegait.compress.pruning import Pruner
-from edgegait.ir import constant, evaluate, rewrite, trace
+from edgegait.compress.pruning import Pruner, sample
+from edgegait.ir import constant, evaluate, rewrite
 from edgegait.ops.arithmetic import Add
 from edgegait.ops.movement import Concat
 from edgegait.ops.pooling import Reduce
 from edgegait.ops.recurrent import Recurrent
 from tests.compress.networks import Network, random_network, relative_error
-
-
-def samples(graph, x):
-    return {tensor.name: values for tensor, values in trace(graph, x).items()}
 
 
 @pytest.mark.parametrize("seed", range(25))
@@ -40,7 +36,7 @@ def test_readers_make_up_for_a_channel_that_repeats_another():
     graph = net.finish(net.dense(net.layer(net.DENSE, net.input, weights, np.arange(4.0)), 3))
     pruner, x = Pruner(graph), net.samples()
     (group,) = pruner.groups
-    assert relative_error(pruner.without(group[3:], samples(graph, x)), graph, x) < 0.03
+    assert relative_error(pruner.without(group[3:], sample(graph, x)), graph, x) < 0.03
     assert relative_error(pruner.without(group[3:]), graph, x) > 0.3
 
 
@@ -51,6 +47,6 @@ def test_each_branch_can_go():
     state = net.recurrent(net.recurrent(net.input, 4, name="lower"), 4, name="upper", last_only=True)
     graph = net.finish(net.dense(net.add(Concat(0), pooled, state), 2, "head"))
     layers = {"first", "residual", "lower", "upper"}
-    options = Pruner(graph).without_a_branch(samples(graph, net.samples()))
+    options = Pruner(graph).without_a_branch(sample(graph, net.samples()))
     lost = [layers - {node.name for node in smaller.nodes} for smaller in options]
     assert lost == [{"residual"}, {"first", "residual"}, {"lower", "upper"}]

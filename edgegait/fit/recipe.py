@@ -1,0 +1,54 @@
+"""How a float network becomes a deployable one."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from edgegait.compress import ptq
+from edgegait.compress.calibration import Ranges, calibrate, spread
+from edgegait.compress.equalize import has_weights
+from edgegait.ir import Graph
+from edgegait.ops.recurrent import Recurrent
+from edgegait.passes.channels import width
+
+_SKETCH_SAMPLES = 16
+
+
+@dataclass(frozen=True)
+class Recipe:
+    x: np.ndarray  # To calibrate on.
+    y: np.ndarray | None
+    quantized: bool
+    keep_float: frozenset[str]  # Names of layers.
+    four_bit: frozenset[str] = frozenset()  # Names of layers' outputs.
+
+    def floats(self, graph: Graph) -> set[str]:
+        """The layers to keep in float that pruning has left."""
+        return {node.name for node in graph.nodes if node.name in self.keep_float}
+
+    def ranges(self, graph: Graph) -> Ranges:
+        return calibrate(graph, self.x, self.y)
+
+    def deploy(self, graph: Graph, ranges: Ranges | None = None) -> Graph:
+        if not self.quantized:
+            return graph
+        return ptq.quantize(graph, ranges or self.ranges(graph), self.floats(graph), self.four_bit)
+
+    def sketch(self, graph: Graph) -> Graph:
+        """A quick version with the right costs, but rough scales."""
+        return self.deploy(graph, calibrate(graph, self.x[spread(len(self.x), _SKETCH_SAMPLES)]))
+
+    def changes(self, original: Graph, graph: Graph, given: "Recipe") -> tuple[str, ...]:
+        """In words, how `graph` under this recipe differs from `original` under the `given` one."""
+        left = {node.output.name: node for node in filter(has_weights, graph.nodes)}
+        removed, narrowed = [], []
+        for node in filter(has_weights, original.nodes):
+            if node.output.name not in left:
+                removed.append(node.name)
+            elif (count := width(left[node.output.name].output)) < width(node.output):
+                what = "units" if isinstance(node.op, Recurrent) else "channels"
+                narrowed.append(f"{count} of {width(node.output)} {what} in {node.name}")
+        packed = [node.name for name, node in left.items() if name in self.four_bit]
+        rescued = sorted(self.floats(graph) - given.keep_float)
+        lists = {"no branch through": removed, "4-bit weights in": packed, "float arithmetic in": rescued}
+        return (*narrowed, *(f"{phrase} {', '.join(dict.fromkeys(names))}" for phrase, names in lists.items() if names))

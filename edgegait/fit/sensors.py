@@ -1,0 +1,60 @@
+"""What a model would lose without a sensor, or without one channel."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from itertools import takewhile
+
+import numpy as np
+
+from edgegait.data.splits import Samples
+from edgegait.ir import Builder, Graph, constant
+from edgegait.model import Model
+from edgegait.ops.arithmetic import Add, Multiply
+from edgegait.ops.movement import Reshape, Transpose
+
+_MOST_CHANNELS = 12
+_SENSORS = {"gyro": "gyroscope", "acc": "accelerometer"}
+
+
+class Blindfold:
+    """Holds some of the input's values at their mean."""
+
+    def __init__(self, name: str, hidden: np.ndarray, x: np.ndarray) -> None:
+        self.name, self.keep = name, (~hidden).astype(np.float32)
+        self.fill = (hidden * x.reshape(-1, *hidden.shape).mean(0)).astype(np.float32)
+
+    def on_samples(self, samples: Samples) -> Samples:
+        return replace(samples, x=samples.x * self.keep + self.fill)
+
+    def on_graph(self, graph: Graph) -> Graph:
+        builder = Builder(graph.input.shape, graph.input.name)
+        kept = builder.add(Multiply(), builder.input, constant("keep", self.keep), name="blindfold.keep")
+        copies = {graph.input: builder.add(Add(), kept, constant("fill", self.fill), name="blindfold.fill")}
+        for node in graph.nodes:
+            copies[node.output] = builder.like(node, *(copies.get(tensor, tensor) for tensor in node.inputs))
+        return builder.finish(copies[graph.output])
+
+
+def blindfolds(model: Model, x: np.ndarray) -> Iterator[Blindfold]:
+    """One for each sensor and each channel, if the input is a signal of a few channels."""
+    channel = _channel_of_each_value(model.graph)
+    count = int(channel.max()) + 1
+    if not 1 < count <= _MOST_CHANNELS:
+        return
+    names = model.spec.windowing.channels if model.spec.windowing else [f"channel {index}" for index in range(count)]
+    groups = {word: [i for i, name in enumerate(names) if name.startswith(stem)] for stem, word in _SENSORS.items()}
+    for name, members in (groups | {name: [index] for index, name in enumerate(names)}).items():
+        if 0 < len(members) < count:
+            yield Blindfold(name, np.isin(channel, members), x)
+
+
+def _channel_of_each_value(graph: Graph) -> np.ndarray:
+    """Channels are the last axis of what the first real layer reads, before any flattening."""
+    places = np.arange(graph.input.size).reshape(1, *graph.input.shape)
+    for node in takewhile(lambda node: isinstance(node.op, Reshape | Transpose), graph.nodes):
+        if node.inputs[0].shape == places.shape[1:] and len(node.output.shape) > 1:
+            places = node.op.forward(places)
+    channel = np.zeros(graph.input.size, int)
+    if places.ndim > 2:
+        channel[places] = np.arange(places.shape[-1])
+    return channel.reshape(graph.input.shape)
