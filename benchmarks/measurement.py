@@ -40,8 +40,8 @@ def main():
 ## Agreement with GCC
 
 The report's figures for `nano33ble`, from the bundled zig and edgegait's cycle model. In brackets is how far each lies
-from the same C built by GCC with Arduino's flags and run in the yardstick, which shares no code with edgegait. They must
-agree within 10%. Both cycle models follow the same published timings, so this checks the counting, not the silicon.
+from the same C built by GCC with Arduino's flags and run in the yardstick, which shares no code with edgegait. They
+must agree within 10%. Both cycle models follow the same published timings, so this checks the counting, not the chip.
 
 {agreement}
 

@@ -43,7 +43,9 @@ def source_equals_graph(job: Job, model: Model) -> None:
         job.notes.append("The import was not compared with TFLite Micro, which the extra edgegait[tflm] installs.")
         return
     x = probes.spaced(job.splits.train.x, probes.count(model)) if job.splits else probes.probes(model, None)
-    rounds_alike = not is_quantized or (model.origin != "ONNX" and _is_integer_throughout(model.graph))
+    rounds_alike = not is_quantized or (
+        model.origin != "ONNX" and getattr(model, "source_rounds_alike", True) and _is_integer_throughout(model.graph)
+    )
     problem = f"the imported graph differs from the {model.origin} model"
     _require_close(model.graph, x, model.source(x), rounds_alike=rounds_alike, problem=problem)
 

@@ -25,8 +25,8 @@ def write(job: Job, deployment: Deployment) -> tuple[Files, list[Output]]:
         try:
             new, facts = _WRITERS[name](job, deployment)
         except UnsupportedError as error:
-            reasons = dict.fromkeys(str(refusal) for refusal in error.refusals)
-            outputs.append(Output(format=name, written=False, remark=". ".join(reasons) + "."))
+            more = f" The support table has {len(error.refusals) - 1} more." * (len(error.refusals) > 1)
+            outputs.append(Output(format=name, written=False, remark=f"{error.refusals[0]}.{more}"))
         else:
             files |= new
             outputs.append(Output(format=name, written=True, files=_summarized(new), **facts))

@@ -53,9 +53,8 @@ def unsupported(job: Job, refusals: Sequence[Refusal]) -> Report:
         (refusal.layer, refusal.operator, "; ".join(filter(None, (refusal.reason, refusal.remedy)))): None
         for refusal in refusals
     }
-    layers_named = words.series(dict.fromkeys(f"{layer} ({operator})" for layer, operator, _ in list(rows)[:3]))
-    more = f", and {len(rows) - 3} more" * (len(rows) > 3)
-    why = str(refusals[0]) if len(rows) == 1 else f"it has unsupported layers: {layers_named}{more}"
+    named = words.series(dict.fromkeys(f"{layer} ({operator})" for layer, operator, _ in rows), most=3)
+    why = str(refusals[0]) if len(rows) == 1 else f"it has unsupported layers: {named}"
     # A model that was imported is refused by the code generator, and not by every format.
     formats = (["m2cgen"] if job.options.is_m2cgen_only else ["c"]) if job.given else list(support.FORMATS)
     return Report(

@@ -7,8 +7,10 @@ from typing import Any, NamedTuple
 
 from edgegait import frontends, passes
 from edgegait.data import MissingData, load_splits
+from edgegait.data.archive import read_arrays
 from edgegait.data.splits import Splits
 from edgegait.errors import UnsupportedError
+from edgegait.ir import Shape
 from edgegait.model import Model
 from edgegait.pipeline import checks, compression, formats, output, reporting
 from edgegait.pipeline.board import Board
@@ -55,7 +57,7 @@ def _path(source: Any) -> Path | None:
 
 def _compile(job: Job, source: Any) -> tuple[Report, formats.Files]:
     options = job.options
-    given = frontends.load(source, trust=options.trust, arch=options.arch, input_shape=options.input_shape)
+    given = frontends.load(source, trust=options.trust, arch=options.arch, input_shape=_input_shape(options))
     job.splits = _find_data(job, given)
     job.given = given = with_labels(replace(given, graph=passes.optimize(given.graph)), job.splits)
     if options.max_drift is not None:
@@ -71,6 +73,13 @@ def _compile(job: Job, source: Any) -> tuple[Report, formats.Files]:
 
     files, outputs = formats.write(job, deployment)
     return reporting.complete(job, deployment, outputs, checks.accuracy(job, deployment)), files
+
+
+def _input_shape(options: Options) -> Shape | None:
+    """For a model that does not state its own."""
+    if options.input_shape or not options.data or options.data.suffix.lower() != ".npz":
+        return options.input_shape
+    return read_arrays(options.data)["x"].shape[1:] or None
 
 
 def _find_data(job: Job, model: Model) -> Splits | None:

@@ -1,13 +1,16 @@
 """What the report says, in order. The terminal, Markdown and HTML all render this."""
 
-from collections.abc import Iterator
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
 
 from edgegait.report import quality, words
 from edgegait.report.blocks import ArenaMap, Bar, Block, Bullets, Cell, Details, Row, Section, Table, Tile
-from edgegait.report.record import Memory, Report
+from edgegait.report.record import Layer, Memory, Report
 from edgegait.report.verdict import RESOURCES, amount
 
 VERDICTS = {"fits": "Fits", "too_big": "Too big", "unsupported": "Unsupported", "over_budget": "Over budget"}
+_MOST_LAYERS = 24  # A longer table is folded away.
+_MOST_NAMES = 8
 _FORMATS = {"c": "C", "tflite": "TFLite Micro", "onnx": "ONNX", "arduino": "Arduino", "zephyr": "Zephyr"}
 _QUANTIZATION = {
     "none": "not quantized",
@@ -128,22 +131,34 @@ def _timing(report: Report) -> Iterator[Block]:
     yield Table(["Figure", "Value", "Basis"], rows, numeric=["Value"])
 
 
-def _layers(report: Report) -> Iterator[Block]:
-    if not (layers := report.layers):
-        return
+def _layer_table(layers: Sequence[Layer], shown: Iterable[int]) -> Table:
     most = {key: max(getattr(layer, key) for layer in layers) or 1 for key in ("cycles", "flash_bytes", "ram_bytes")}
     has_errors = any(layer.error is not None for layer in layers)
-    header = ["#", "Layer", "Operators", "Output", "Kernel", "Cycles", "Per MAC", "Flash", "RAM"]
+    header = ["#", "Layer", "Operators", "Output", "Kernel", "Cycles", "Per MAC", "Flash", "RAM"] + [
+        "Error"
+    ] * has_errors
     rows: list[Row] = []
-    for number, layer in enumerate(layers, 1):
+    for index in shown:
+        layer = layers[index]
         cycles, flash, ram = (Cell(f"{getattr(layer, key):,}", getattr(layer, key) / most[key]) for key in most)
         kernel = Cell(f"{layer.precision}; {layer.method}".rstrip("; "), tone="quiet")
         per_mac = f"{layer.cycles / layer.macs:,.2f}" if layer.macs else "–"
-        what: Row = [str(number), layer.name, " + ".join(layer.operators), words.shape(layer.output_shape), kernel]
-        rows.append([*what, cycles, per_mac, flash, ram, *([words.percent(layer.error)] if has_errors else [])])
-    header += ["Error"] if has_errors else []
-    yield Table(header, rows, numeric=["#", *header[5:]], detail=["#", "Output", "Kernel", "Per MAC"])
-    if has_errors:
+        what: Row = [str(index + 1), layer.name, " + ".join(layer.operators), words.shape(layer.output_shape), kernel]
+        rows.append([*what, cycles, per_mac, flash, ram, *[words.percent(layer.error)] * has_errors])
+    return Table(header, rows, numeric=["#", *header[5:]], detail=["#", "Output", "Kernel", "Per MAC"])
+
+
+def _layers(report: Report) -> Iterator[Block]:
+    layers, cycles, flash_bytes = report.layers, report.cycles or 1, report.flash_bytes or 1
+    if len(layers) > _MOST_LAYERS:
+        shares = [max(layer.cycles / cycles, layer.flash_bytes / flash_bytes) for layer in layers]
+        costliest = sorted(range(len(layers)), key=lambda index: -shares[index])[: _MOST_LAYERS // 2]
+        yield f"The {len(costliest)} costliest of {len(layers)}, in cycles or flash:"
+        yield _layer_table(layers, sorted(costliest))
+        yield Details(f"All {len(layers)} layers", [_layer_table(layers, range(len(layers)))])
+    elif layers:
+        yield _layer_table(layers, range(len(layers)))
+    if any(layer.error is not None for layer in layers):
         worst = max(layers, key=lambda layer: layer.error_cost or 0)
         yield (
             "Error is against the float model, as a share of each output's standard deviation. "
@@ -151,13 +166,16 @@ def _layers(report: Report) -> Iterator[Block]:
             f"{words.percent(worst.error_cost)}."
         )
     floats = [layer for layer in layers if layer.precision == "float32"]
-    if floats and len(floats) < len(layers) and report.model.quantization != "none":
-        cycles_share = words.percent(sum(layer.cycles for layer in floats) / (report.cycles or 1))
-        flash_bytes = sum(layer.flash_bytes for layer in floats)
-        names = ", ".join(dict.fromkeys(layer.name for layer in floats))
-        yield f"In float, for {cycles_share} of the cycles and {flash_bytes:,} B of flash: {names}."
+    if floats and any(layer.precision == "int8" for layer in layers):
+        share = words.percent(sum(layer.cycles for layer in floats) / cycles)
+        names = _some(layer.name for layer in floats)
+        yield f"In float, for {share} of the cycles and {sum(f.flash_bytes for f in floats):,} B of flash: {names}."
     if report.arena:
         yield ArenaMap(report.arena, layers)
+
+
+def _some(names: Iterable[str]) -> str:
+    return words.series(dict.fromkeys(names), most=_MOST_NAMES)
 
 
 def _support(report: Report) -> Iterator[Block]:
@@ -174,10 +192,15 @@ def _support(report: Report) -> Iterator[Block]:
     rows: list[Row] = [
         [row.layer, row.operator, *(cell(row.refusals, name) for name in formats)] for row in report.support
     ]
-    if refused := [cells for cells, row in zip(rows, report.support, strict=True) if any(row.refusals.values())]:
-        yield Table(header, refused)
-    else:
-        yield f"Every layer runs in {words.series(header[2:])}."
+    alike = defaultdict(list)  # Layers that are refused for the same reasons share a row.
+    for row, cells in zip(report.support, rows, strict=True):
+        if any(row.refusals.values()):
+            alike[tuple(cells[2:])].append(row)
+    refused: list[Row] = [
+        [_some(row.layer for row in group), _some(row.operator for row in group), *answers]
+        for answers, group in alike.items()
+    ]
+    yield Table(header, refused) if refused else f"Every layer runs in {words.series(header[2:])}."
     if len(refused) < len(rows):
         yield Details(f"All {len(rows)} layers", [Table(header, rows)])
 

@@ -43,8 +43,9 @@ def shape(sizes: Iterable[int]) -> str:
     return "×".join(map(str, sizes)) or "1"
 
 
-def series(items: Iterable[str]) -> str:
-    *others, last = items
+def series(items: Iterable[str], most: int = 100) -> str:
+    listed = list(items)
+    *others, last = listed if len(listed) <= most + 1 else [*listed[:most], f"{len(listed) - most} more"]
     return f"{', '.join(others)} and {last}" if others else last
 
 

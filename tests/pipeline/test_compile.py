@@ -220,6 +220,16 @@ def test_bad_usage_gets_a_message_and_writes_nothing(model, tmp_path, arguments,
     assert not (tmp_path / "out").exists()
 
 
+def test_a_live_module_takes_its_input_shape_from_the_data(folder):
+    import torch
+
+    module = torch.nn.Linear(16, 4)
+    module.load_state_dict({"weight": torch.tensor(CENTRES), "bias": torch.tensor(-np.square(CENTRES).sum(1) / 2)})
+    report = edgegait.compile(module, data=folder / "data.npz", format="c")
+    assert (report.model.input_shape, report.model.name) == ((16,), "model")
+    assert report.accuracy.deployed > 0.7
+
+
 def test_a_misspelt_python_option_is_an_error(model):
     with pytest.raises(InputError, match="did you mean max_flash"):
         edgegait.compile(model, max_flsh=1)
