@@ -2,13 +2,14 @@
 
 import copy
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import sklearn
-from sklearn.base import is_regressor
+from sklearn.base import BaseEstimator, is_regressor
+from sklearn.feature_selection import SelectorMixin
 from sklearn.linear_model import SGDClassifier
 from sklearn.pipeline import Pipeline
 from sklearn.svm import SVC, NuSVC
@@ -16,6 +17,24 @@ from sklearn.svm import SVC, NuSVC
 from edgegait.ops.machines import prefer
 
 Step = tuple[str, Any]
+
+
+class Columns(SelectorMixin, BaseEstimator):
+    """Keeps these columns of a feature vector."""
+
+    def __init__(self, width: int, keep: Sequence[int]) -> None:
+        self.width = width
+        self.keep = keep
+
+    @property
+    def n_features_in_(self) -> int:
+        return self.width
+
+    def fit(self, x: Any, y: Any = None) -> Self:
+        return self
+
+    def _get_support_mask(self) -> np.ndarray:
+        return np.isin(range(self.width), self.keep)
 
 
 def steps(estimator: Any, name: str = "") -> list[Step]:
@@ -47,13 +66,13 @@ def transform(transformers: list[Step], x: np.ndarray) -> np.ndarray:
     with plain_arrays():
         x = np.array(x, np.float32)
         for _, transformer in transformers:
-            x = np.asarray(transformer.transform(x))
+            x = x if hasattr(transformer, "fit_resample") else np.asarray(transformer.transform(x))
     return x
 
 
 def scores(estimator: Any, x: np.ndarray) -> np.ndarray:
     """What the compiled model writes, computed by scikit-learn: values, probabilities, or else decision scores."""
-    *transformers, (_, final) = predicting_steps(estimator)
+    *transformers, (_, final) = steps(estimator)
     x = transform(transformers, x)
     with plain_arrays():
         if is_regressor(final):

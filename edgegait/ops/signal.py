@@ -109,7 +109,7 @@ class Histogram(Statistic):
 class QuartileRange(Statistic):
     """The third quartile less the first, each interpolated between two samples.
 
-    Inputs are (x, its Bins, its Histogram). The last two tell a kernel which few samples it has to sort.
+    Inputs are (x, its Bins, its Histogram). The last two tell a kernel which few samples it has to search.
     """
 
     @staticmethod

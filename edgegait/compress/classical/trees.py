@@ -9,7 +9,8 @@ from edgegait.ops.machines import Levels
 from edgegait.ops.trees import Forest, Trees
 
 _SPLITS_PER_FEATURE = 16  # With fewer, levels save little, and the thresholds say too little about the data.
-_MOST_CROWDING = 1e-3
+_MOST_CROWDING = 6e-4  # At this, about one answer in 200 changes, for a forest whose votes are often close.
+_TAIL = 0.004  # Of a feature's thresholds, at each end: outliers that would coarsen the grid, and are clipped to it.
 
 
 class Grid(NamedTuple):
@@ -57,9 +58,8 @@ def choose_grid(op: Forest, trees: Trees, features: int) -> Grid | None:
 
 def _grid(trees: Trees, features: int, bits: int) -> Grid:
     thresholds, at, op = trees.thresholds.astype(float), trees.features, Levels(bits)
-    low, high = np.full(features, np.inf), np.full(features, -np.inf)
-    np.minimum.at(low, at, thresholds)
-    np.maximum.at(high, at, thresholds)
+    tails = (_TAIL, 1 - _TAIL) if bits < 16 else (0, 1)
+    low, high = np.transpose([np.quantile(thresholds[at == f], tails, method="nearest") for f in range(features)])
     step = np.maximum((high - low) / (2**bits - 3), np.maximum(abs(low), abs(high)) * 2.0**-21 + 1e-30)
     origin, gain = (low - step).astype(np.float32), (1 / step).astype(np.float32)
     levels = np.floor((thresholds - origin[at]) * gain[at]) + op.lowest
@@ -73,7 +73,7 @@ def _grid(trees: Trees, features: int, bits: int) -> Grid:
 
 
 def crowding(trees: Trees, grid: Grid) -> float:
-    """The share of samples that a split now sends the other way. Thresholds lie where the data does, so they stand in."""
+    """The share of samples that a split now sends the other way. The thresholds stand in for samples."""
     crossed = 0.0
     for feature in range(len(grid.gain)):
         own = trees.features == feature

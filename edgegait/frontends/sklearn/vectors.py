@@ -9,7 +9,7 @@ from sklearn import decomposition, preprocessing
 from sklearn.feature_selection import SelectorMixin
 
 from edgegait.features import GaitFeatures, catalogue
-from edgegait.features.pipelines import transform
+from edgegait.features.pipelines import Columns, transform
 from edgegait.ir import Builder, Op, Tensor, constant
 from edgegait.ops.activations import Clamp
 from edgegait.ops.arithmetic import Add, Multiply
@@ -130,6 +130,7 @@ def _normalizer(layer: Layer, x: Vector, step: Any) -> Vector:
 
 
 _RULES = {
+    Columns: _selector,
     preprocessing.StandardScaler: _scaler,
     preprocessing.MinMaxScaler: _scaler,
     preprocessing.MaxAbsScaler: _scaler,

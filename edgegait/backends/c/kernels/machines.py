@@ -21,7 +21,7 @@ _BATCH = 32  # Distances that are kept at a time.
 
 @dataclass(frozen=True, eq=False)
 class _Distances:
-    """Scratch memory holds a batch of distances, then the input as the tuned routine wants it, then the caller's part."""
+    """Scratch memory holds a batch of distances, the input as the tuned routine wants it, then the caller's part."""
 
     vectors: np.ndarray
     manhattan: bool = False

@@ -10,20 +10,20 @@ from edgegait.backends.c.unit import Unit
 from edgegait.ir import Node
 from edgegait.ops import signal
 
-_STEP_BYTES = 24
+_STEP_BYTES = 10
 # For each operator: its method, the measured cycles for each value of its first input, and the bytes of its routine.
 _KERNELS: dict[type, tuple[str, float, int]] = {
-    signal.Moments: ("one pass", 7, 180),
+    signal.Moments: ("one pass", 9, 180),
     signal.Extent: ("one pass", 11, 160),
-    signal.Bins: ("scale and truncate", 10, 200),
-    signal.Histogram: ("count", 9, 130),
-    signal.QuartileRange: ("sort only the bins that hold a quartile", 35, 280),
-    signal.SpectralEntropy: ("logarithms", 75, 330),
-    signal.MedianFrequency: ("running sum", 16, 100),
-    signal.Correlation: ("one pass", 9, 230),
+    signal.Bins: ("scale and truncate", 12, 200),
+    signal.Histogram: ("count", 10, 130),
+    signal.QuartileRange: ("select within the bins that hold a quartile", 46, 480),
+    signal.SpectralEntropy: ("logarithms", 88, 330),
+    signal.MedianFrequency: ("running sum", 11, 100),
+    signal.Correlation: ("one pass", 10, 230),
     signal.MutualInformation: ("table of logarithms", 22, 620),
 }
-_TYPICAL_SHARERS = 4  # The cost model sees one node at a time, so each bears a part of its routine.
+_TYPICAL_SHARERS = 6  # The cost model sees one node at a time, so each bears a part of its routine.
 
 
 def _shared(node: Node, block: str, *arguments: str, **context: Hashable) -> Code:

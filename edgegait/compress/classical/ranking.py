@@ -1,0 +1,80 @@
+"""Putting features in order of worth."""
+
+from collections.abc import Callable, Iterator
+
+import numpy as np
+
+Price = Callable[[list[int]], np.ndarray]  # Given the features chosen so far, what each would add to the cost.
+
+_OWN_SHARE = 0.5  # Of a class's covariance. The rest is the mean of all classes', which is far better estimated.
+_RIDGE = 1e-3  # Of a feature's variance: what is added to keep a duplicate from looking informative.
+_TARGET_BANDS = 8
+_MOST_CORRELATION = 0.9
+
+
+def by_stability(table: np.ndarray, y: np.ndarray, activity: np.ndarray | None, price: Price) -> Iterator[int]:
+    """Each next feature is the one that tells most about the class, given those before it, for its price.
+
+    With Gaussian classes, that information is half the log of the feature's unexplained variance over all samples,
+    less its mean within a class. So a feature that others predict gains nothing, and nor does one that moves between
+    a person's sessions, which widens the class.
+    """
+    classes = _codes(y if y.dtype.kind != "f" else _bands(y))
+    activities = np.zeros(len(y), int) if activity is None else _codes(activity)
+    cells = _codes(classes * len(y) + activities)
+    if cells.max() == classes.max():  # The activity may be what is predicted.
+        activities[:] = 0
+    # Classes weigh alike, so that an authenticator's owner counts as much as all impostors.
+    weights = 1 / np.bincount(classes)[classes]
+    spread = table.std(0, dtype=float)
+    standard = table / np.where(spread > 0, spread, 1)
+    overall = _about_means(standard, activities, weights) / np.sqrt(classes.max() + 1)
+    within = _about_means(standard, cells, weights)
+    parts = [overall, *(within[classes == number] for number in range(classes.max() + 1))]
+
+    def covariances(products: list[np.ndarray]) -> np.ndarray:
+        own = np.array(products[1:])
+        return np.array([products[0], *(_OWN_SHARE * own + (1 - _OWN_SHARE) * own.mean(0))])
+
+    # A Cholesky factor of each covariance, grown by one pivot for each choice.
+    unexplained = covariances([(part * part).sum(0) for part in parts]) + _RIDGE
+    factors: list[np.ndarray] = []
+    chosen: list[int] = []
+    for _ in range(table.shape[1]):
+        logs = np.log(np.maximum(unexplained, _RIDGE))
+        worth = (logs[0] - logs[1:].mean(0)) / price(chosen)
+        worth[chosen] = -np.inf
+        chosen.append(best := int(worth.argmax()))
+        yield best
+        column = covariances([part[:, best] @ part for part in parts]) - sum(f * f[:, best, None] for f in factors)
+        factors.append(column / np.sqrt(np.maximum(unexplained[:, best, None], _RIDGE)))
+        unexplained -= factors[-1] ** 2
+
+
+def by_mutual_information(table: np.ndarray, y: np.ndarray, seed: int) -> Iterator[int]:
+    """Drop each feature that correlates strongly with an earlier one, then order by mutual information with `y`."""
+    from sklearn.feature_selection import mutual_info_classif, mutual_info_regression
+
+    with np.errstate(all="ignore"):
+        alike = abs(np.atleast_2d(np.corrcoef(table, rowvar=False))) > _MOST_CORRELATION
+    kept = np.flatnonzero(~np.triu(alike, 1).any(0))
+    measure = mutual_info_regression if y.dtype.kind == "f" else mutual_info_classif
+    information = measure(table[:, kept], y.reshape(len(y), -1)[:, 0], random_state=seed)
+    yield from kept[np.argsort(-information, kind="stable")].tolist()
+
+
+def _codes(values: np.ndarray) -> np.ndarray:
+    return np.unique(values, return_inverse=True)[1]
+
+
+def _bands(y: np.ndarray) -> np.ndarray:
+    """Classes for a regression: equal parts of its first target's distribution."""
+    target = y.reshape(len(y), -1)[:, 0]
+    return np.quantile(target, np.arange(1, _TARGET_BANDS) / _TARGET_BANDS).searchsorted(target)
+
+
+def _about_means(table: np.ndarray, groups: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    """Rows less their group's mean, scaled so that products of columns sum to weighted covariances."""
+    sums = np.zeros((groups.max() + 1, table.shape[1]))
+    np.add.at(sums, groups, table * weights[:, None])
+    return (table - (sums / np.bincount(groups, weights)[:, None])[groups]) * np.sqrt(weights)[:, None]

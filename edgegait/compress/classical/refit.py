@@ -1,0 +1,133 @@
+"""Fitting a pipeline again, with fewer features or at a smaller size, and scoring that on validation data."""
+
+import warnings
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from sklearn.base import clone, is_classifier, is_regressor
+from sklearn.feature_selection import SelectorMixin
+from sklearn.metrics import r2_score
+
+from edgegait.compress.classical import levers
+from edgegait.data import metrics
+from edgegait.data.splits import Splits
+from edgegait.errors import InputError
+from edgegait.features import GaitFeatures, pipelines
+from edgegait.model import Model
+
+_RESAMPLINGS = 200
+_CAUTION = 0.05  # The chance that a loss is greater than its bound.
+
+
+@dataclass(frozen=True)
+class Recipe:
+    columns: tuple[int, ...] | None = None  # In rising order. None leaves the pipeline's own choice.
+    share: float = 1.0  # Of the estimator's size.
+
+
+@dataclass(frozen=True)
+class Rehearsal:
+    """A pipeline that was fitted without the validation samples, and what it answers for them."""
+
+    pipeline: Any
+    answers: np.ndarray
+    score: float
+
+
+class Refitter:
+    """It never reads the test samples."""
+
+    def __init__(self, model: Model, splits: Splits, seed: int) -> None:
+        self._steps, self._seed = pipelines.steps(model.estimator), seed
+        self.estimator, self.samples = self._steps[-1][1], splits.development
+        if self.samples.y is None or not (is_classifier(self.estimator) or is_regressor(self.estimator)):
+            raise InputError("choosing features or a size needs a classifier or regressor, and data that has y")
+        if is_classifier(self.estimator) and len(np.unique(self.samples.y)) < len(self.estimator.classes_):
+            raise InputError("the model cannot be fitted again, since the training data lacks some of its classes")
+        self._front = self._steps.pop(0)[1] if isinstance(self._steps[0][1], GaitFeatures | pipelines.Columns) else None
+        self.table = pipelines.transform([("", self._front)] if self._front else [], self.samples.x)
+        self.width, self._trained = self.table.shape[1], len(splits.train)
+        self.growth = len(self.samples) / self._trained  # Of the data, from a rehearsal to the final fit.
+        self._validation = splits.validation
+        self.metric = "R²" if is_regressor(self.estimator) else "weighted F1"
+        if model.spec.threshold is not None:
+            self.metric = "1 - EER"
+
+    def rehearse(self, recipe: Recipe) -> Rehearsal:
+        steps = self._fit(recipe, self._trained)
+        x, last = pipelines.transform(steps[:-1], self._take(recipe)[self._trained :]), steps[-1][1]
+        if self.metric == "weighted F1":
+            answers = self.estimator.classes_.searchsorted(last.predict(x))
+        else:
+            answers = pipelines.scores(last, x)[:, -1 if self.metric == "1 - EER" else slice(None)]
+        return Rehearsal(self._assembled(recipe, steps), answers, self._score(answers, slice(None)))
+
+    def finish(self, recipe: Recipe) -> Any:
+        """The pipeline, fitted on the training and validation samples."""
+        return self._assembled(recipe, self._fit(recipe, len(self.table)))
+
+    def threshold(self, rehearsal: Rehearsal) -> float:
+        return float(np.float32(metrics.eer_threshold(self._validation.targets, rehearsal.answers)))
+
+    def loss_bound(self, baseline: Rehearsal, other: Rehearsal) -> float:
+        """What `other` may lose, with 95% confidence. A recording's windows err together, so they are drawn together."""
+        validation, random = self._validation, np.random.default_rng(self._seed)
+        groups = np.unique(validation.arrays.get("recording", np.arange(len(validation))), return_inverse=True)[1]
+        count, losses = groups.max() + 1, []
+        for _ in range(_RESAMPLINGS):
+            drawn = np.arange(len(groups)).repeat(random.multinomial(count, np.full(count, 1 / count))[groups])
+            if len(np.unique(validation.targets[drawn])) > 1:
+                losses.append(self._score(baseline.answers, drawn) - self._score(other.answers, drawn))
+        return float(np.quantile(losses or [0], 1 - _CAUTION))
+
+    def front(self, columns: tuple[int, ...]) -> Any:
+        """The first step of a pipeline that reads only these columns of the table."""
+        if isinstance(self._front, GaitFeatures):
+            return clone(self._front).set_params(keep=[self._front.names[column] for column in columns])
+        given = self._front or pipelines.Columns(self.width, range(self.width))
+        return pipelines.Columns(given.width, [given.keep[column] for column in columns])
+
+    def names(self, columns: tuple[int, ...]) -> list[str]:
+        given = None if self._front else getattr(self._steps[0][1], "feature_names_in_", None)
+        return self.front(columns).get_feature_names_out(given).tolist()
+
+    def _score(self, answers: np.ndarray, at: Any) -> float:
+        y, answers = self._validation.targets[at], answers[at]
+        if self.metric == "R²":
+            return float(r2_score(y.reshape(answers.shape), answers))
+        return 1 - metrics.eer(y, answers) if self.metric == "1 - EER" else metrics.weighted_f1(y, answers)
+
+    def _take(self, recipe: Recipe) -> np.ndarray:
+        return self.table if recipe.columns is None else self.table[:, recipe.columns]
+
+    def _fit(self, recipe: Recipe, samples: int) -> list[pipelines.Step]:
+        x, y = self._take(recipe)[:samples], self.samples.targets[:samples]
+        y = self.estimator.classes_[y] if is_classifier(self.estimator) else y
+        steps = list(self._fresh_transformers(recipe))
+        try:
+            with warnings.catch_warnings(action="ignore"):
+                for _, step in steps:
+                    x, y = step.fit_resample(x, y) if hasattr(step, "fit_resample") else (step.fit_transform(x, y), y)
+                last = levers.fit(self.estimator, np.asarray(x), y, recipe.share, self._seed)
+        except ValueError as error:
+            raise InputError(f"the model cannot be fitted again on this data: {error}") from error
+        return [*steps, (self._steps[-1][0], last)]
+
+    def _fresh_transformers(self, recipe: Recipe) -> Iterator[pipelines.Step]:
+        """A choice of columns takes the place of the pipeline's own selectors, and bounds its projections."""
+        for name, step in self._steps[:-1]:
+            step = clone(step)
+            if step.get_params().get("random_state", 0) is None:
+                step.set_params(random_state=self._seed)
+            if recipe.columns and isinstance(getattr(step, "n_components", None), int):
+                step.set_params(n_components=min(step.n_components, len(recipe.columns)))
+            if not (recipe.columns and isinstance(step, SelectorMixin)):
+                yield name, step
+
+    def _assembled(self, recipe: Recipe, steps: list[pipelines.Step]) -> Any:
+        from imblearn.pipeline import Pipeline  # It is scikit-learn's, but it can also hold samplers.
+
+        front = self._front if recipe.columns is None else self.front(recipe.columns)
+        return Pipeline([("features", front), *steps] if front else steps)
