@@ -107,9 +107,7 @@ class _Board:
             step = self._steps[function]
             flash_bytes = sum(symbols[name].size_bytes for name in {function, *step.tables} if name in symbols)
             if not self._metered:
-                cost = Cost(
-                    round(getattr(step, "estimated_cycles", 0)), flash_bytes // 4
-                )  # Each word is read at least once.
+                cost = Cost(round(step.estimated_cycles), flash_bytes // 4)  # Each word is read at least once.
             costs.append(StepCost(cost.cycles, cost.flash_reads, step, flash_bytes))
         return tuple(costs)
 
@@ -131,7 +129,7 @@ def measure(
     entries = [["predict"], ["invoke", "input", "output"]] if invoke else [["predict"]]
     root_sets = [[f"{program.name}_{name}" for name in (*names, "measured_arena")] for names in entries]
     images = toolchain.link_each(sources(program), root_sets, cc, libraries=libraries)
-    metered = sum(getattr(step, "estimated_cycles", 0) for step in program.steps) <= MAX_METERED_CYCLES
+    metered = sum(step.estimated_cycles for step in program.steps) <= MAX_METERED_CYCLES
     board = _Board(images[-1], program, graph, metered)
     samples = np.asarray(x, np.float32).reshape(-1, *graph.input.shape)
 

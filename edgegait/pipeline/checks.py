@@ -44,7 +44,7 @@ def source_equals_graph(job: Job, model: Model) -> None:
         return
     x = probes.spaced(job.splits.train.x, probes.count(model)) if job.splits else probes.probes(model, None)
     rounds_alike = not is_quantized or (
-        model.origin != "ONNX" and getattr(model, "source_rounds_alike", True) and _is_integer_throughout(model.graph)
+        model.origin != "ONNX" and model.source_rounds_alike and _is_integer_throughout(model.graph)
     )
     problem = f"the imported graph differs from the {model.origin} model"
     _require_close(model.graph, x, model.source(x), rounds_alike=rounds_alike, problem=problem)

@@ -37,7 +37,7 @@ def _savings(report: Report, model: Model, resource: str, used: float, limit: fl
         amount = words.milliseconds(share * used) if resource == "latency" else words.size(share * used)
         enough = "enough" if used * (1 - share) <= limit else "not enough alone"
         if share >= _WORTH_SAYING:
-            yield Advice(action=action, effect=f"{why}: about {amount} less {title}, {enough}.", gain=share)
+            yield Advice(action=action, effect=f"{why}: about {amount} less {title}, which is {enough}.", gain=share)
 
     costs = [getattr(layer, _LAYER_COST[resource]) for layer in report.layers]
     shares = [cost / ((report.cycles or 1) if resource == "latency" else used) for cost in costs]
@@ -54,16 +54,17 @@ def _savings(report: Report, model: Model, resource: str, used: float, limit: fl
 
     if shares and resource != "ram":
         largest = report.layers[shares.index(max(shares))]
-        why = f"It takes {words.percent(max(shares), 0)} of the {title}"
-        yield from saving(f"Halve layer {largest.name} and retrain", max(shares) / 2, why)
+        why = f"{largest.name} ({largest.operators[0]}) takes {words.percent(max(shares), 0)} of the {title}"
+        action = f"Halve layer {largest.name} and retrain" if model.estimator is None else "Train a model half the size"
+        yield from saving(action, max(shares) / 2, why)
     elif shares:
         largest = report.layers[shares.index(max(shares))]
         effect = f"The arena is fullest there, with {words.size(largest.ram_bytes)} in use."
         yield Advice(action=f"Pool or stride before layer {largest.name}, and retrain", effect=effect)
 
     if not report.fit:
-        effect = f"Searches for the most accurate version with {words.percent(1 - limit / used, 0)} less {title}."
-        yield Advice(action="--fit, with --data", effect=effect, gain=1 - limit / used)
+        effect = f"Searches for the most accurate version with {words.percent(1 - limit / used)} less {title}."
+        yield Advice(action="--fit" if report.accuracy else "--fit, with --data", effect=effect, gain=1 - limit / used)
     if model.estimator is not None and not report.selection and not report.fit:
         yield Advice(action="--features auto", effect="Refits on the cheapest features that keep the accuracy.")
 

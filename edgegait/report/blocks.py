@@ -26,7 +26,7 @@ class Table:
     header: Sequence[str]
     rows: Sequence[Sequence[str | Cell]]
     numeric: Collection[str] = ()  # The columns that align right.
-    detail: Collection[str] = ()  # The columns that a terminal leaves out.
+    detail: Collection[str] = ()  # The columns that a terminal or a phone leaves out.
 
     @property
     def cells(self) -> list[list[Cell]]:

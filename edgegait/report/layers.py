@@ -7,9 +7,9 @@ import numpy as np
 from edgegait.backends.c.program import Program, Step
 from edgegait.compress.errors import LayerError
 from edgegait.device.measurement import Measurement
-from edgegait.ir import Graph, Node
+from edgegait.ir import Graph, Node, Scaling
 from edgegait.ops.conversion import Conversion, Encode, int8_core
-from edgegait.report.record import Buffer, Edges, Layer
+from edgegait.report.record import WIDE, Buffer, Edges, Layer
 
 
 def _computing(step: Step) -> list[Node]:
@@ -20,6 +20,8 @@ def _precision(nodes: Sequence[Node]) -> str:
     if all(isinstance(node.op, Conversion | Encode) for node in nodes):
         return f"{nodes[0].inputs[0].dtype} to {nodes[-1].output.dtype}"
     types = {tensor.dtype for node in nodes for tensor in (*node.activations, node.output)}
+    if any(node.is_quantized and node.op.scaling is Scaling.WIDE for node in nodes):
+        return WIDE
     return "int8" if "int8" in types else "float32" if "float32" in types else min(types)
 
 

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Sequence
 
 from edgegait.report import quality, words
 from edgegait.report.blocks import ArenaMap, Bar, Block, Bullets, Cell, Details, Row, Section, Table, Tile
-from edgegait.report.record import Layer, Memory, Report
+from edgegait.report.record import WIDE, Layer, Memory, Report
 from edgegait.report.verdict import RESOURCES, amount
 
 VERDICTS = {"fits": "Fits", "too_big": "Too big", "unsupported": "Unsupported", "over_budget": "Over budget"}
@@ -170,6 +170,8 @@ def _layers(report: Report) -> Iterator[Block]:
         share = words.percent(sum(layer.cycles for layer in floats) / cycles)
         names = _some(layer.name for layer in floats)
         yield f"In float, for {share} of the cycles and {sum(f.flash_bytes for f in floats):,} B of flash: {names}."
+    if wide := [layer.name for layer in layers if layer.precision == WIDE]:
+        yield f"With int8 products, but weights and results that are finer than int8: {_some(wide)}."
     if report.arena:
         yield ArenaMap(report.arena, layers)
 

@@ -1,10 +1,11 @@
 """The one record of a compile. Docstrings here become the descriptions in docs/report.schema.json."""
 
-from typing import Any, Literal
+from typing import Literal
 
 from pydantic import BaseModel, ConfigDict, Field
 
 from edgegait.fit.record import Fit
+from edgegait.fit.selection import Selection
 from edgegait.spec import Label, Task, Windowing
 
 Verdict = Literal["fits", "too_big", "unsupported", "over_budget"]
@@ -78,6 +79,9 @@ class Budget(Entry):
     """In bytes, milliseconds, or a fraction."""
     used: float
     met: bool
+
+
+WIDE = "int8 products, float32 result"  # A precision.
 
 
 class Layer(Entry):
@@ -220,7 +224,7 @@ class Report(Entry):
     layers: tuple[Layer, ...] = ()
     arena: tuple[Buffer, ...] = ()
     edges: Edges | None = None
-    selection: Any = None
+    selection: Selection | None = None
     fit: Fit | None = None
     support: tuple[Support, ...] = ()
     outputs: tuple[Output, ...] = ()

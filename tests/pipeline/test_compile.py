@@ -230,6 +230,27 @@ def test_a_live_module_takes_its_input_shape_from_the_data(folder):
     assert report.accuracy.deployed > 0.7
 
 
+def test_fit_leaves_a_model_that_fits_alone(model, plain):
+    report = edgegait.compile(model, fit=True, **FLOAT_C)
+    assert (report.fit, report.flash_bytes) == (None, plain.flash_bytes)
+
+
+def test_a_fitted_model_is_saved_and_compiles_to_the_same_code(folder, tmp_path):
+    from sklearn.ensemble import RandomForestClassifier
+
+    data = np.load(folder / "data.npz")
+    forest = RandomForestClassifier(20, random_state=0).fit(data["x"], data["y"])
+    options = {"format": "c", "max_flash": "3KiB", "name": "net"}
+    report = edgegait.compile(forest, data=folder / "data.npz", fit=True, out=tmp_path / "a", **options)
+    assert (report.verdict, report.fit.met) == ("fits", True)
+    assert report.accuracy.source == pytest.approx(
+        f1_score(data["y_test"], forest.predict(data["x_test"]), average="weighted")
+    )
+    again = edgegait.compile(tmp_path / "a/net.egm", out=tmp_path / "b", **options)
+    assert (again.flash_bytes, again.ram_bytes) == (report.flash_bytes, report.ram_bytes)
+    assert contents(tmp_path / "a/c") == contents(tmp_path / "b/c")
+
+
 def test_a_misspelt_python_option_is_an_error(model):
     with pytest.raises(InputError, match="did you mean max_flash"):
         edgegait.compile(model, max_flsh=1)
