@@ -89,3 +89,12 @@ def fitted(name, classes):
     x, y, _ = data(classes)
     with warnings.catch_warnings(action="ignore"):
         return estimator.fit(x, y + 1 + abs(x[:, 5]) / 10 if is_regressor(estimator) else LABELS[y])
+
+
+def awkward_windows(samples):
+    """Seven that a sensor should never give, then five random walks."""
+    rng = np.random.default_rng(samples)
+    windows = rng.normal(size=(12, samples, 6)).cumsum(1).astype(np.float32)
+    windows[0], windows[1], windows[2], windows[3] = 0.1, np.nan, np.sign(windows[2]) * 2000, windows[3] * 1e-30
+    windows[4, 1, :3], windows[5, 0], windows[6] = (np.inf, np.nan, -3e38), 1e6, windows[6].round()
+    return windows

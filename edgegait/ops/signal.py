@@ -1,6 +1,8 @@
 """Features of inertial signals, and the intermediate results that they share. Each node reads one or two signals."""
 
 from dataclasses import dataclass
+from functools import reduce
+from operator import add
 from typing import ClassVar
 
 import numpy as np
@@ -14,7 +16,8 @@ SAMPLE_LIMIT = 1e9  # Far past any sensor's range, yet no sum of squares overflo
 FLAT = 1e-15  # A range, deviation or power up to this counts as none, which keeps every quotient finite.
 
 
-def _ratio(numerator: np.ndarray | float, denominator: np.ndarray) -> np.ndarray:
+def ratio(numerator: np.ndarray | float, denominator: np.ndarray) -> np.ndarray:
+    """0 where the denominator is flat."""
     return np.where(denominator > FLAT, numerator / np.maximum(denominator, FLAT), 0)
 
 
@@ -41,8 +44,11 @@ class Signal(Op):
         return window.shape[:1]
 
     def forward(self, window: np.ndarray) -> np.ndarray:
-        axes = [window[:, :, channel] for channel in self.channels]
-        x = axes[0] if len(axes) == 1 else np.sqrt(sum(axis * axis for axis in axes))
+        return self.of_axes([window[:, :, channel] for channel in self.channels])
+
+    @staticmethod
+    def of_axes(axes: list[np.ndarray]) -> np.ndarray:
+        x = axes[0] if len(axes) == 1 else np.sqrt(reduce(add, (axis * axis for axis in axes)))
         return np.where(abs(x) <= SAMPLE_LIMIT, x, 0)
 
 
@@ -92,7 +98,7 @@ class Bins(Op):
         return "uint8"
 
     def forward(self, x: np.ndarray, extent: np.ndarray) -> np.ndarray:
-        return np.minimum((x - extent[:, :1]) * _ratio(BINS, extent[:, 1:]), BINS - 1)
+        return np.minimum((x - extent[:, :1]) * ratio(BINS, extent[:, 1:]), BINS - 1)
 
 
 @dataclass(frozen=True)
@@ -146,7 +152,7 @@ class SpectralEntropy(Statistic):
     """Shannon's entropy of a Spectrum, in nats."""
 
     def forward(self, power: np.ndarray) -> np.ndarray:
-        shares = _ratio(power, power.sum(1, keepdims=True))
+        shares = ratio(power, power.sum(1, keepdims=True))
         return -(shares * np.log(np.maximum(shares, FLAT))).sum(1, keepdims=True)
 
 
@@ -168,7 +174,7 @@ class Correlation(Statistic):
 
     def forward(self, a: np.ndarray, b: np.ndarray, of_a: np.ndarray, of_b: np.ndarray) -> np.ndarray:
         covariance = ((a - of_a[:, :1]) * (b - of_b[:, :1])).mean(1, keepdims=True)
-        return _ratio(covariance, of_a[:, 1:2] * of_b[:, 1:2])
+        return ratio(covariance, of_a[:, 1:2] * of_b[:, 1:2])
 
 
 @dataclass(frozen=True)

@@ -17,7 +17,7 @@ from edgegait.frontends.sklearn import load
 from edgegait.ir import evaluate
 from edgegait.model import Model
 from edgegait.spec import Spec
-from tests.estimators import data, fitted, scaled
+from tests.estimators import awkward_windows, data, fitted, scaled
 
 
 def run(model, x, emulated=12):
@@ -31,14 +31,6 @@ def run(model, x, emulated=12):
 def packed(estimator):
     model = load(estimator)
     return replace(model, graph=pack(passes.optimize(model.graph), {})[0])
-
-
-def awkward_windows(samples):
-    rng = np.random.default_rng(samples)
-    windows = rng.normal(size=(12, samples, 6)).cumsum(1).astype(np.float32)
-    windows[0], windows[1], windows[2], windows[3] = 0.1, np.nan, np.sign(windows[2]) * 2000, windows[3] * 1e-30
-    windows[4, 1, :3], windows[5, 0], windows[6] = (np.inf, np.nan, -3e38), 1e6, windows[6].round()
-    return windows
 
 
 @pytest.mark.parametrize("samples", [100, 4, 61, 238, 96])
