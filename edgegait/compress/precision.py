@@ -8,7 +8,7 @@ from edgegait.compress.calibration import Ranges
 from edgegait.errors import InputError
 from edgegait.ir import Builder, Graph, Node, Scaling, constant
 from edgegait.ops.arithmetic import Add, Divide, Multiply, Subtract
-from edgegait.ops.attention import MatMul
+from edgegait.ops.attention import MASKING, MatMul
 from edgegait.ops.common import UNBOUNDED
 from edgegait.ops.conversion import Encode
 from edgegait.ops.movement import Reshape, Transpose
@@ -22,7 +22,7 @@ def float_nodes(graph: Graph, keep_float: Collection[str] = ()) -> set[Node]:
     if unknown := [name for name in keep_float if name not in names]:
         raise InputError(f"--keep-float: there is no layer {unknown[0]!r}; the layers are {', '.join(names)}")
     floats = {node for node in graph.nodes if node.op.scaling is Scaling.FLOAT or node.name in keep_float}
-    floats |= {node for node in graph.nodes if isinstance(node.op, Softmax) and _is_multiplied(graph, node)}
+    floats |= {node for node in graph.nodes if _is_mask(node) or _is_attention(graph, node)}
     cheap = [node for node in graph.nodes if node not in floats and not node.op.macs(node)]
     before_float: set[Node] = set()
     before_output: set[Node] = set()
@@ -45,8 +45,18 @@ def float_nodes(graph: Graph, keep_float: Collection[str] = ()) -> set[Node]:
     return floats | _outer_moves(graph)
 
 
+def _is_mask(node: Node) -> bool:
+    """Beside a value that hides a score, int8 could tell no others apart."""
+    offsets = (tensor.values for tensor in node.inputs if tensor.is_constant and isinstance(node.op, Add))
+    return any(values.min() <= MASKING < values.max() for values in offsets)
+
+
+def _is_attention(graph: Graph, node: Node) -> bool:
+    """In int8, a softmax would round each of the weights of a product to a 256th."""
+    return isinstance(node.op, Softmax) and _is_multiplied(graph, node)
+
+
 def _is_multiplied(graph: Graph, node: Node) -> bool:
-    """Whether the output weighs other activations. An int8 softmax would round each weight to a 256th."""
     return any(
         isinstance(reader.op, MatMul) or (isinstance(reader.op, Reshape | Transpose) and _is_multiplied(graph, reader))
         for reader in graph.consumers[node.output]

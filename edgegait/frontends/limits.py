@@ -9,6 +9,8 @@ import numpy as np
 
 from edgegait.errors import InputError
 from edgegait.ir import Graph
+from edgegait.ops.arithmetic import Add
+from edgegait.ops.normalization import Softmax
 
 MAX_FILE_BYTES = 1 << 30  # Also of an archive once unpacked, and of a model's constants together.
 MAX_TENSOR_VALUES = 1 << 25
@@ -51,6 +53,8 @@ def check_graph(graph: Graph) -> None:
     check_shape("the input", graph.input.shape)
     for node in graph.nodes:
         check_shape(node.name, node.output.shape)
+        # An attention mask adds minus infinity on purpose.
+        is_mask = isinstance(node.op, Add) and any(isinstance(n.op, Softmax) for n in graph.consumers[node.output])
         for tensor in node.inputs:
             if tensor.is_constant:
-                check_finite(node.name, tensor.values)
+                check_finite(node.name, tensor.values.clip(0) if is_mask else tensor.values)

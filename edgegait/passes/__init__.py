@@ -14,8 +14,8 @@ _MAX_ROUNDS = 8  # One rewrite uncovers another. Real models settle in three rou
 
 
 def optimize(graph: Graph) -> Graph:
-    graph = verify(fuse_attention(graph))
     """Every pass, each verified."""
+    graph = verify(fuse_attention(graph))
     return verify(remove_dead_channels(verify(merge_scale_and_shift(tidy(graph)))))
 
 

@@ -21,6 +21,8 @@ def times_weights(layer: Layer, x: Tensor, weights: np.ndarray) -> Tensor:
 
 @rule("MatMul", activations=(1,))
 def weights_times(layer: Layer, weights: np.ndarray, x: Tensor) -> Tensor:
+    if weights.size > np.prod(weights.shape[-2:]):
+        return product(layer, weights, x)
     flipped = weights if weights.ndim == 1 else weights.swapaxes(-1, -2)
     if len(x.shape) == 1:
         return times_weights(layer, x, flipped)
@@ -40,8 +42,8 @@ def gemm(
     transA: int = 0,
     transB: int = 0,
 ) -> Tensor:
-    if not isinstance(x, Tensor):
-        raise Refused("only its bias is computed at run time")
+    if not isinstance(x, Tensor) or (transA and len(x.shape) != 2):
+        raise Refused("its first input must be a matrix that is computed at run time")
     result = layer.dense(layer.transpose(x, (1, 0)) if transA else x, alpha * (weights if transB else weights.T))
     if addend is None:
         return result
