@@ -1,0 +1,1 @@
+"""Many compiles at once: batches, and the gates that CI runs."""

@@ -1,0 +1,1 @@
+"""`edgegait check`: each model against its budgets, and against a committed baseline."""
