@@ -44,6 +44,7 @@ class DataSource(Record):
     reading: Reading = Reading()
     activity: str | None = None
     owner: str | None = None  # The subject whom an authenticator accepts.
+    fold: int | None = None  # Of an embedding: which people were kept out of its training.
     validation: Literal["session", "slice"] = "session"  # The model was fitted on the session, but never on the slice.
 
 
@@ -55,6 +56,16 @@ class Range(Record):
     mean: tuple[float, ...] = ()
 
 
+class Enrolment(Record):
+    """What an embedding asks of the recordings that enrol a person, and where each scorer then accepts."""
+
+    thresholds: dict[str, float]  # By scorer.
+    least_windows: PositiveInt
+    still_g: PositiveFloat  # A window whose acceleration varies by less is not gait.
+    lowest_rate_hz: PositiveFloat
+    step_rates_hz: tuple[float, float]
+
+
 class Spec(Record):
     """A stranger's model has the defaults."""
 
@@ -63,6 +74,7 @@ class Spec(Record):
     task: Task | None = None
     labels: tuple[Label, ...] = ()
     threshold: float | None = None  # With one, the class is 1 if the last score reaches it, and otherwise 0.
+    enrolment: Enrolment | None = None
     windowing: Windowing | None = None
     data: DataSource | None = None
     optimize: Literal["speed", "size"] | None = None  # What --fit chose, and so the default for this model.

@@ -9,7 +9,7 @@ import click
 from edgegait.cli._recordings import PICTURE, File, read, reading_options
 from edgegait.errors import InputError
 from edgegait.files import write_all
-from edgegait.gait.options import ESTIMATORS, NETWORKS, SPLITS, TASKS, Options
+from edgegait.gait.options import ABLATIONS, ESTIMATORS, FOLDS, NETWORKS, SPLITS, TASKS, Options
 
 
 @click.command("train")
@@ -21,6 +21,8 @@ from edgegait.gait.options import ESTIMATORS, NETWORKS, SPLITS, TASKS, Options
 @click.option("--subject", help="Whom an authenticator accepts. With 'all', one is written for each person.")
 @click.option("--seed", type=click.IntRange(0, 2**31 - 1), default=Options.seed, metavar="N")
 @click.option("--epochs", type=click.IntRange(1), metavar="N", help="Override a network's own schedule.")
+@click.option("--ablation", type=click.Choice(ABLATIONS), help="Train only a part of a gaitformer.")
+@click.option("--fold", type=click.IntRange(0, FOLDS - 1), default=0, help="Which people --task verify tests on.")
 @click.option("--tune", is_flag=True, help=f"Search the thesis's grid, for {', '.join(ESTIMATORS)}.")
 @click.option("--plot", type=PICTURE, help="Draw the confusion matrix or DET curve to this .png, .svg or .pdf file.")
 @click.option("--json", "as_json", is_flag=True, help="Print the scores as JSON.")

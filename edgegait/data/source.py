@@ -10,7 +10,7 @@ from natsort import natsorted
 from edgegait.data.archive import as_samples, read_arrays
 from edgegait.data.dataset import DEFAULT_RATE_HZ, read_dataset
 from edgegait.data.folder import find_entries, fingerprint, is_kind_of, of_activity
-from edgegait.data.splits import Samples, Splits, hold_out_validation, one_against_rest, split
+from edgegait.data.splits import Samples, Splits, by_people, hold_out_validation, one_against_rest, split
 from edgegait.errors import InputError
 from edgegait.ir import Shape
 from edgegait.spec import DataSource, Label, Spec, Windowing
@@ -36,12 +36,17 @@ def load_splits(spec: Spec, model_path: Path | None, data_path: Path | None, inp
 
 def split_as(source: DataSource, samples: Samples, labels: tuple[Label, ...]) -> Splits:
     """The splits that `source` describes. Training and compiling both come through here, so they cannot differ."""
+    people = (
+        None if source.fold is None or samples.subject is None else by_people(samples, labels, source.fold, source.seed)
+    )
+    if people and source.owner is None:
+        return replace(people, synthetic=source.synthetic)
     splits = split(samples, labels, source.split, source.seed, source.validation)
     if source.owner is not None:
         if source.owner not in samples.subjects or len(samples.subjects) < 2:
             found = ", ".join(samples.subjects) or "none"
             raise InputError(f"authentication needs {source.owner} and other people, but the subjects are: {found}")
-        splits = one_against_rest(splits, source.owner, source.seed)
+        splits = one_against_rest(splits, source.owner, source.seed, people.test.subjects if people else None)
     return replace(splits, synthetic=source.synthetic)
 
 

@@ -115,10 +115,24 @@ def hold_out_validation(development: Samples, method: str, seed: int, kind: str)
     return development[head | ~last], development[tail & last]
 
 
-def one_against_rest(splits: Splits, owner: str, seed: int) -> Splits:
-    """Class 1 is the owner. A fifth of the other people stay out of training, to be scored as strangers."""
+def by_people(samples: Samples, labels: tuple[Label, ...], fold: int, seed: int) -> Splits:
+    """Test on a quarter of the people and validate on a sixth. Four folds test four different quarters."""
+    if (count := len(samples.subjects)) < 6:
+        raise InputError(
+            f"verification needs at least six people, two each to train, validate and test, but there are {count}"
+        )
+    tested, validated = max(2, count // 4), max(2, count // 6)
+    people = np.roll(np.random.RandomState(seed).permutation(samples.subjects), -fold * tested)
+    groups = np.split(people, [tested, tested + validated])
+    test, validation, train = (samples[np.isin(samples.arrays["subject"], group)] for group in groups)
+    return Splits(train, validation, test, labels, f"people who were never in training: {', '.join(test.subjects)}")
+
+
+def one_against_rest(splits: Splits, owner: str, seed: int, unseen: list[str] | None = None) -> Splits:
+    """Class 1 is the owner. The `unseen`, or else a fifth of the others, stay out of training, to be strangers."""
     others = [subject for subject in splits.train.subjects if subject != owner]
-    strangers = np.random.RandomState(seed).permutation(others)[: round(len(others) * FIFTH)]
+    drawn = np.random.RandomState(seed).permutation(others)[: round(len(others) * FIFTH)]
+    strangers = [subject for subject in unseen or drawn if subject != owner]
 
     def relabel(samples: Samples, without: Any = ()) -> Samples:
         subject = samples.arrays["subject"]

@@ -31,6 +31,22 @@ class Authentication(Record):
     det: list[tuple[float, float]]  # (FAR, FRR)
 
 
+class ScorerResult(Record):
+    eer: float  # Of everyone's attempts together, so with one threshold for all.
+    user_eer: dict[str, float]
+    threshold: float  # Chosen on the validation people.
+    far: float
+    frr: float
+    det: list[tuple[float, float]]
+
+
+class Verification(Record):
+    people: list[str]  # Who were never in training.
+    random_halves: dict[str, ScorerResult]  # By scorer.
+    across_sessions: dict[str, ScorerResult]
+    later_data: str  # What `across_sessions` tests on.
+
+
 class Evaluation(Record):
     format_version: Literal[1] = 1
     model: str
@@ -38,13 +54,21 @@ class Evaluation(Record):
     test_set: str
     test_windows: int
     synthetic: bool
-    settings: dict[str, Any]  # What --tune chose.
+    settings: dict[str, Any]  # What --tune or early stopping chose.
     identification: Identification | None = None
     authentication: Authentication | None = None
+    verification: Verification | None = None
 
 
 def evaluate(spec: Spec, splits: Splits, scores: np.ndarray, settings: dict[str, Any]) -> Evaluation:
     decisions = decide(spec, splits.test.x, scores)
+    if spec.threshold is None:
+        return evaluation_of(spec, splits, settings, identification=_identification(splits, scores, decisions))
+    result = _authentication(splits, scores, decisions, spec.threshold)
+    return evaluation_of(spec, splits, settings, authentication=result)
+
+
+def evaluation_of(spec: Spec, splits: Splits, settings: dict[str, Any], **result: Any) -> Evaluation:
     return Evaluation(
         model=spec.model,
         labels=splits.labels,
@@ -52,8 +76,7 @@ def evaluate(spec: Spec, splits: Splits, scores: np.ndarray, settings: dict[str,
         test_windows=len(splits.test),
         synthetic=splits.synthetic,
         settings=settings,
-        identification=_identification(splits, scores, decisions) if spec.threshold is None else None,
-        authentication=None if spec.threshold is None else _authentication(splits, scores, decisions, spec.threshold),
+        **result,
     )
 
 
@@ -73,10 +96,6 @@ def _authentication(splits: Splits, scores: np.ndarray, accepted: np.ndarray, th
     test, strangers = splits.test, splits.strangers
     genuine = test.targets == 1
     far, frr = metrics.far_frr(genuine, accepted)
-    curve = np.transpose(metrics.det_curve(genuine, scores[:, -1])[:2])
-    # Spaced evenly along the curve, not by score: most scores are impostors' far below any useful threshold.
-    travelled = np.sqrt(curve[:, 1]) - np.sqrt(curve[:, 0])
-    points = np.unique(travelled.searchsorted(np.linspace(-1, 1, _CURVE_POINTS)).clip(max=len(curve) - 1))
     return Authentication(
         threshold=threshold,
         far=far,
@@ -85,5 +104,13 @@ def _authentication(splits: Splits, scores: np.ndarray, accepted: np.ndarray, th
         strangers=test[strangers].subjects,
         stranger_far=accepted[strangers].mean() if strangers.any() else None,
         impostor_far={name: accepted[test.subject == name].mean() for name in test[~genuine].subjects},
-        det=curve[points].tolist(),
+        det=det_points(genuine, scores[:, -1]),
     )
+
+
+def det_points(genuine: np.ndarray, scores: np.ndarray) -> list[tuple[float, float]]:
+    curve = np.transpose(metrics.det_curve(genuine, scores)[:2])
+    # Spaced evenly along the curve, not by score: most scores are impostors' far below any useful threshold.
+    travelled = np.sqrt(curve[:, 1]) - np.sqrt(curve[:, 0])
+    points = np.unique(travelled.searchsorted(np.linspace(-1, 1, _CURVE_POINTS)).clip(max=len(curve) - 1))
+    return curve[points].tolist()

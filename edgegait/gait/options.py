@@ -7,8 +7,13 @@ NETWORKS = {
     "lstm": "edgegait.gait.thesis:LstmOnly",
     "cnn-fixlstm": "edgegait.gait.thesis:CnnFixLstm",
     "gaitnet": "edgegait.gait.gaitnet:GaitNet",
+    "gaitformer": "edgegait.gait.transformer.model:GaitFormer",
+    "gaitformer-small": "edgegait.gait.transformer.model:SmallGaitFormer",
 }
-TASKS = ("identify", "authenticate")
+TASKS = ("identify", "authenticate", "verify")
+SCORERS = ("euclidean", "ocsvm", "bsvm")
+ABLATIONS = ("vanilla", "no-recurrence", "temporal", "channel")  # Rows of M-GaitFormer's Table 1.
+FOLDS = 4
 SPLITS = ("session", "time", "random")
 
 
@@ -21,6 +26,8 @@ class Options:
     seed: int = 0
     epochs: int | None = None  # Of a network. By default its own schedule, fitted to the amount of data.
     tune: bool = False  # Whether to search an estimator's grid.
+    ablation: str | None = None  # Of a transformer.
+    fold: int = 0  # Which people an embedding is tested on.
 
     @property
     def suffix(self) -> str:

@@ -10,10 +10,15 @@ _DET_TICKS = np.array([0.001, 0.01, 0.05, 0.2, 0.5])
 
 
 def plot_evaluations(evaluations: list[Evaluation]) -> Figure:
-    """An identifier's confusion matrix, or the DET curves of authenticators."""
+    """An identifier's confusion matrix, or the DET curves of authenticators or of an embedding's scorers."""
     first = evaluations[0]
     if first.identification:
         figure = confusion_figure(first.identification.confusion, list(map(str, first.labels)))
+    elif verified := first.verification:
+        protocols = {"random halves": verified.random_halves, "across sessions": verified.across_sessions}
+        scored = {f"{scorer}, {name}": each for name, found in protocols.items() for scorer, each in found.items()}
+        curves = {name: np.array(each.det) for name, each in scored.items()}
+        figure = det_figure(curves, {name: (each.far, each.frr) for name, each in scored.items()})
     else:
         results = {str(each.labels[-1]): each.authentication for each in evaluations if each.authentication}
         curves = {owner: np.array(result.det) for owner, result in results.items()}

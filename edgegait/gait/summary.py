@@ -3,7 +3,7 @@
 from statistics import fmean
 
 from edgegait.data.overview import aligned
-from edgegait.gait.evaluation import Authentication, Evaluation, Identification
+from edgegait.gait.evaluation import Authentication, Evaluation, Identification, Verification
 
 _WIDEST_MATRIX = 30
 
@@ -17,6 +17,8 @@ def describe(evaluation: Evaluation) -> str:
         lines += _identification(evaluation.identification)
     if evaluation.authentication:
         lines += _authentication(evaluation.authentication, str(evaluation.labels[-1]))
+    if evaluation.verification:
+        lines += _verification(evaluation.verification)
     return "\n".join(lines)
 
 
@@ -65,6 +67,19 @@ def _authentication(result: Authentication, owner: str) -> list[str]:
         _row("FAR by impostor", mean_and_worst(result.impostor_far)),
         _row("Strangers", strangers),
     ]
+
+
+def _verification(result: Verification) -> list[str]:
+    lines = []
+    for title, results in {
+        "Enrolled on a random half of each person's windows, which overlap the tested half": result.random_halves,
+        f"Enrolled on earlier data, and tested on {result.later_data}": result.across_sessions,
+    }.items():
+        lines.append(f"  {title}")
+        for scorer, each in results.items():
+            rates = f"at the threshold FAR {each.far:.2%}, FRR {each.frr:.2%}"
+            lines.append(_row(f"  {scorer}", f"EER {each.eer:.2%}; per user {mean_and_worst(each.user_eer)}; {rates}"))
+    return lines
 
 
 def _row(title: str, text: str) -> str:

@@ -16,8 +16,8 @@ from edgegait.data.source import split_as
 from edgegait.data.splits import Samples, Splits, require_everyone
 from edgegait.errors import InputError
 from edgegait.files import write_all
-from edgegait.gait.evaluation import Evaluation, evaluate
-from edgegait.gait.options import ESTIMATORS, NETWORKS, SPLITS, TASKS, Options
+from edgegait.gait.evaluation import Evaluation, evaluate, evaluation_of
+from edgegait.gait.options import ABLATIONS, ESTIMATORS, NETWORKS, SPLITS, TASKS, Options
 from edgegait.spec import DataSource, Spec
 
 
@@ -48,6 +48,8 @@ def train(dataset: Dataset, options: Options) -> Trained:
     check_options(options)
     source = _source(dataset, options)
     labels = tuple(dataset.subjects)
+    if options.task == "verify":
+        return _train_embedding(dataset, options, source)
     # Settings and thresholds are chosen across sessions, as the test is; the model is then fitted afresh on both.
     by_session = split_as(source.model_copy(update={"validation": "session"}), dataset.windows, labels)
     splits = split_as(source, dataset.windows, labels)
@@ -70,6 +72,17 @@ def train(dataset: Dataset, options: Options) -> Trained:
     return Trained(fitted, spec, splits, evaluate(spec, splits, fitted.scores(splits.test.x), settings))
 
 
+def _train_embedding(dataset: Dataset, options: Options, source: DataSource) -> Trained:
+    from edgegait.gait.verification import assessment, embedding
+
+    splits = split_as(source, dataset.windows, tuple(dataset.subjects))
+    assessment.require_enough_windows(splits, options.seed)
+    network, settings = embedding.fit(splits, options)
+    enrolment, verification = assessment.assess(network.scores, dataset, splits, options.seed)
+    spec = Spec(model=options.model, task="verify", enrolment=enrolment, windowing=dataset.windowing, data=source)
+    return Trained(network, spec, splits, evaluation_of(spec, splits, settings, verification=verification))
+
+
 def check_options(options: Options) -> None:
     for name, choices in {"model": (*ESTIMATORS, *NETWORKS), "task": TASKS, "split": SPLITS}.items():
         if getattr(options, name) not in choices:
@@ -80,6 +93,14 @@ def check_options(options: Options) -> None:
         raise InputError(f"--epochs is for networks, not for {options.model}")
     if options.subject is not None and options.task != "authenticate":
         raise InputError("--subject names the owner of an authenticator; add --task authenticate")
+    if options.ablation and (options.ablation not in ABLATIONS or not options.model.startswith("gaitformer")):
+        raise InputError(f"--ablation is for gaitformer and gaitformer-small, and is one of {', '.join(ABLATIONS)}")
+    if options.task == "verify" and options.model in ESTIMATORS:
+        raise InputError(f"--task verify trains a network's embedding; choose from {', '.join(NETWORKS)}")
+    if options.task == "verify" and options.split != Options.split:
+        raise InputError("--task verify holds out people, and reports a random and a session split; leave out --split")
+    if options.fold and options.task != "verify":
+        raise InputError("--fold chooses the people that an embedding is tested on; add --task verify")
 
 
 def _source(dataset: Dataset, options: Options) -> DataSource:
@@ -99,6 +120,7 @@ def _source(dataset: Dataset, options: Options) -> DataSource:
         reading=dataset.reading,
         activity=dataset.activity,
         owner=owner,
+        fold=options.fold if options.task == "verify" else None,
         validation="session" if options.model in ESTIMATORS else "slice",
     )
 

@@ -1,6 +1,6 @@
 """The header, and the public functions that it declares."""
 
-from edgegait.backends.c import text
+from edgegait.backends.c import enrolment, text
 from edgegait.backends.c.program import Step
 from edgegait.backends.c.unit import Unit
 from edgegait.ir import Graph, Tensor
@@ -49,7 +49,9 @@ def write(
     ]
     if streams(model):
         public += [unit.render(f"stream.{block}", **context) for block in ("reset", "collect", "push")]
+    declarations, functions = enrolment.write(unit, model, steps, statements, offsets)
+    public += functions
     parts = [unit.render("file.preamble", **context).strip(), unit.source(), *map(text.indent, public)]
-    declarations = [unit.render("stream.declarations", **context)] if streams(model) else []
+    declarations += [unit.render("stream.declarations", **context)] if streams(model) else []
     header = unit.render("file.header", declarations=declarations, **context)
     return header.lstrip(), "\n\n".join(parts) + "\n", bool(core)

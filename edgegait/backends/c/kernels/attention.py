@@ -33,7 +33,7 @@ class _Dots:
 
     @classmethod
     def of(cls, rows: Tensor, product: Node | None = None) -> "_Dots":
-        return cls(rows, *rows.shape[-2:], rows.shape[-1], product)
+        return cls(rows, rows.shape[-2], rows.shape[-1], rows.shape[-1], product)
 
     @property
     def padded_depth(self) -> int:

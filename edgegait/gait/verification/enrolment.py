@@ -1,0 +1,156 @@
+"""From an embedding and one person's recordings to a verifier: a model like any other, with a threshold."""
+
+import os
+from dataclasses import dataclass, replace
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+
+from edgegait import frontends, passes
+from edgegait.compress.calibration import calibrate, spread
+from edgegait.data import MissingData, load_splits
+from edgegait.data.dataset import Dataset, read_dataset
+from edgegait.data.folder import fingerprint
+from edgegait.data.source import split_as
+from edgegait.data.splits import Samples
+from edgegait.errors import InputError
+from edgegait.gait.verification import protocol, scorers, walking
+from edgegait.ir import Builder, Graph, evaluate, verify
+from edgegait.model import Model
+from edgegait.ops.machines import Machine
+from edgegait.spec import DataSource, Reading
+
+_MOST_WINDOWS = 2000  # Of each group of people. More would only take longer.
+
+
+@dataclass(frozen=True)
+class Verifier:
+    model: Model
+    summary: str
+
+
+@dataclass(frozen=True)
+class _People:
+    owner: Samples
+    impostors: Samples | None = None  # For a binary SVM to learn from.
+    challengers: Samples | None = None  # To try the threshold on.
+    source: DataSource | None = None  # Where the data has other people too, it can also test the verifier.
+
+
+def enroll(
+    model_path: Path, data: Path, scorer: str, subject: str | None, reading: Reading, activity: str | None = None
+) -> Verifier:
+    model = frontends.load(model_path)
+    spec, needs = model.spec, model.spec.enrolment
+    if needs is None or spec.threshold is not None:
+        raise InputError(f"{model_path} is not an embedding; train one with --task verify")
+    dataset = read_dataset(data, reading, spec.windowing, activity)
+    name = _owner(dataset, subject)
+    people = _among_others(model, dataset, name) if len(dataset.subjects) > 1 else _alone(model, dataset, scorer)
+    windows = walking.moving(dataset, people.owner, needs)
+
+    network = passes.optimize(model.graph)
+    embed = partial(_embeddings, network)
+    own = embed(windows)
+    head = scorers.fit(scorer, own, embed(people.impostors) if people.impostors and scorer == "bsvm" else own[:0])
+    threshold, lines = needs.thresholds[scorer], [*dataset.notes]
+    if still := len(people.owner) - len(windows):
+        lines.append(f"Left out {still:,} windows with no movement.")
+    lines.append(f"Enrolled {name} from {len(windows):,} windows, with the {scorer} scorer.")
+    if people.challengers:
+        scores = evaluate(head, embed(people.challengers))
+        threshold = max(threshold, protocol.guarding_threshold(scores))
+        lines.append(f"It accepts {np.mean(scores >= threshold):.1%} of {len(scores):,} windows of other people.")
+    if (recognised := np.mean(evaluate(head, own) >= threshold)) < 0.1:
+        raise InputError(
+            f"no safe threshold recognises {name}: {recognised:.0%} of the enrolled windows would be accepted; "
+            "enrol one activity at a time, try another --scorer, or train the embedding on more people"
+        )
+    lines.append(f"It accepts {recognised:.1%} of the enrolled windows, at a threshold of {threshold:.4g}.")
+    if people.source:
+        lines.append(f"{name}'s latest data was kept out, so that `edgegait compile` can test the verifier.")
+
+    graph = _joined(network, head)
+    changes = {
+        "labels": ("impostor", name),
+        "threshold": threshold,
+        "data": people.source,
+        "enrolment": needs.model_copy(update={"thresholds": {scorer: threshold}}) if scorer == "euclidean" else None,
+        # The network keeps the ranges of its training, which other people's windows need too.
+        "calibration": spec.calibration and calibrate(graph, windows.x[: needs.least_windows]) | spec.calibration,
+    }
+    verifier = replace(model, graph=graph, spec=spec.model_copy(update=changes), notes=(_what_is_stored(head),))
+    return Verifier(verifier, "\n".join(lines))
+
+
+def _owner(dataset: Dataset, subject: str | None) -> str:
+    names = [name for name in dataset.subjects if subject is None or name.casefold() == subject.casefold()]
+    if len(names) != 1:
+        problem = f"{dataset.path} holds several people" if names else f"there is no subject {subject}"
+        raise InputError(f"{problem}; pass --subject with one of {', '.join(dataset.subjects)}")
+    return names[0]
+
+
+def _among_others(model: Model, dataset: Dataset, name: str) -> _People:
+    assert model.path
+    trained_on, mark = model.spec.data, fingerprint(dataset.entries)
+    is_same = trained_on is not None and trained_on.fingerprint == mark
+    source = DataSource(
+        path=Path(os.path.relpath(dataset.path.resolve(), model.path.parent.resolve())).as_posix(),
+        fingerprint=mark,
+        seed=trained_on.seed if trained_on else 0,
+        synthetic=dataset.synthetic,
+        reading=dataset.reading,
+        activity=dataset.activity,
+        owner=name,
+        fold=trained_on.fold if trained_on and is_same else None,
+        validation="slice",
+    )
+    splits = split_as(source, dataset.windows, tuple(dataset.subjects))
+    others = (part[part.targets == 0] for part in (splits.train, splits.validation))
+    return _People(splits.development[splits.development.targets == 1], next(others), next(others), source)
+
+
+def _alone(model: Model, dataset: Dataset, scorer: str) -> _People:
+    """Other people come from the embedding's own data, where that is at hand."""
+    try:
+        splits = load_splits(model.spec, model.path, None, model.graph.input.shape)
+    except MissingData:
+        splits = None
+    owner = dataset.windows
+    others = [_without(owner, part) for part in (splits.train, splits.validation)] if splits else [None, None]
+    if scorer == "bsvm" and not others[0]:
+        raise InputError(
+            "a binary SVM learns from other people too, and the embedding's training data has moved or changed; "
+            f"put their recordings in {dataset.path} and pass --subject, or choose another --scorer"
+        )
+    return _People(owner, others[0], others[1])
+
+
+def _without(owner: Samples, samples: Samples) -> Samples:
+    """The owner may be among the people of training, under the same name or another."""
+    known = {window.tobytes() for window in owner.x}
+    copies = samples[np.array([window.tobytes() in known for window in samples.x])]
+    return samples[~np.isin(samples.arrays["subject"], owner.subjects + copies.subjects)]
+
+
+def _embeddings(network: Graph, samples: Samples) -> np.ndarray:
+    return evaluate(network, samples.x[spread(len(samples), _MOST_WINDOWS)])
+
+
+def _joined(network: Graph, head: Graph) -> Graph:
+    builder = Builder(network.input.shape, network.input.name)
+    last = builder.input
+    for graph in network, head:
+        copies = {graph.input: last}
+        for node in graph.nodes:
+            copies[node.output] = builder.like(node, *(copies.get(tensor, tensor) for tensor in node.inputs))
+        last = copies[graph.output]
+    return passes.optimize(verify(builder.finish(last)))
+
+
+def _what_is_stored(head: Graph) -> str:
+    counts = [node.inputs[1].shape[0] for node in head.nodes if isinstance(node.op, Machine)]
+    stored = f"the embeddings of {counts[0]:,} windows" if counts else "its owner's mean embedding"
+    return f"The verifier stores {stored}: protect it as you protect the recordings."

@@ -1,0 +1,64 @@
+"""The paper's three ways to compare an embedding with a person's enrolled ones.
+
+A scorer is a few nodes of a graph, so the scores that are evaluated here are those that a verifier computes.
+"""
+
+from collections.abc import Callable
+
+import numpy as np
+from sklearn.svm import SVC, OneClassSVM
+
+from edgegait.compress.calibration import spread
+from edgegait.compress.classical import packing
+from edgegait.frontends import sklearn
+from edgegait.frontends.emitter import Emitter
+from edgegait.ir import Builder, Graph, Tensor
+from edgegait.ops.activations import Clamp, Sqrt
+from edgegait.ops.arithmetic import Multiply
+
+_ONE_CLASS_GAMMA, _BINARY_GAMMA = 1.0, 0.5  # From the paper.
+_OUTLIER_SHARE = 0.1
+_PENALTY = 10.0
+_MOST_VECTORS = 1000  # Of each class. Every support vector takes flash.
+
+
+def _euclidean(builder: Builder, owner: np.ndarray, _: np.ndarray) -> Tensor:
+    """Minus the root mean square of the distances. Between unit vectors, that needs only the enrolled ones' mean."""
+    layer = Emitter(builder, "distance")
+    squared = layer.affine(layer.reduce("sum", layer.binary(Multiply(), builder.input, owner.mean(0)), 0), -2.0, 2.0)
+    return layer.binary(Multiply(), layer.add(Sqrt(), layer.add(Clamp(), squared)), -1.0)
+
+
+def _one_class(builder: Builder, owner: np.ndarray, _: np.ndarray) -> Tensor:
+    # The decision grows with the total weight, so a fixed total lets one threshold serve any number of windows.
+    owner = _thinned(owner)
+    machine = OneClassSVM(gamma=_ONE_CLASS_GAMMA, nu=_OUTLIER_SHARE)
+    return _decision(builder, machine.fit(owner, sample_weight=np.full(len(owner), 100 / len(owner))))
+
+
+def _binary(builder: Builder, owner: np.ndarray, impostors: np.ndarray) -> Tensor:
+    classes = _thinned(impostors), _thinned(owner)
+    machine = SVC(C=_PENALTY, gamma=_BINARY_GAMMA, class_weight="balanced")
+    return _decision(builder, machine.fit(np.concatenate(classes), np.repeat([0, 1], list(map(len, classes)))))
+
+
+def _thinned(embeddings: np.ndarray) -> np.ndarray:
+    return embeddings[spread(len(embeddings), _MOST_VECTORS)]
+
+
+def _decision(builder: Builder, machine: SVC | OneClassSVM) -> Tensor:
+    return Emitter(builder, "decision").take(sklearn.append(builder, builder.input, machine), 0, [1])
+
+
+_SCORERS: dict[str, Callable[[Builder, np.ndarray, np.ndarray], Tensor]] = {
+    "euclidean": _euclidean,
+    "ocsvm": _one_class,
+    "bsvm": _binary,
+}
+
+
+def fit(scorer: str, owner: np.ndarray, impostors: np.ndarray) -> Graph:
+    """A graph from an embedding to one score, which is higher for the owner. Only "bsvm" reads the impostors."""
+    builder = Builder(owner.shape[1:], "embedding")
+    graph = builder.finish(_SCORERS[scorer](builder, owner, impostors))
+    return graph if scorer == "euclidean" else packing.pack(graph, {})[0]
