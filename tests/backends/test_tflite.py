@@ -10,6 +10,7 @@ from ai_edge_litert.interpreter import Interpreter
 
 from edgegait import frontends
 from edgegait.backends import tflite
+from edgegait.backends.tflite import sources
 from edgegait.backends.tflite.arena import estimate
 from edgegait.compress import calibration, ptq
 from edgegait.errors import CheckError, UnsupportedError
@@ -108,6 +109,7 @@ def test_the_resolver_lists_each_operator_once(written):
     assert sorted(map(str.upper, methods)) == sorted(kind.replace("_", "") for kind in kinds)
     assert {"Conv2D", "UnidirectionalSequenceLSTM", "StridedSlice"} < set(methods)
     assert f"MicroMutableOpResolver<{len(kinds)}>" in text
+    assert re.findall(r"\.Add(\w+)", sources.resolver("net", ["BATCH_MATMUL", "PADV2"])) == ["BatchMatMul", "PadV2"]
 
 
 @pytest.mark.parametrize("name", ["anomaly_int8", "gait_cnn_lstm_int8", "vww_int8"])

@@ -180,6 +180,7 @@ def test_foreign_and_truncated_files(small, load):
 
 def test_mutated_files_load_or_get_a_message(small, load, monkeypatch):
     monkeypatch.setattr(tflite, "settled", lambda file: file)  # A child process for each would take minutes.
+    monkeypatch.setattr(runtimes, "has_micro", lambda: False)
     rng, loaded = np.random.default_rng(0), 0
     for _ in range(400):
         content = np.frombuffer(small, np.uint8).copy()

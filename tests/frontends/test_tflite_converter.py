@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from edgegait import frontends, passes
+from edgegait import device, frontends, passes
 from edgegait.backends import c
 from edgegait.errors import UnsupportedError
 from edgegait.ir import evaluate
@@ -39,6 +39,7 @@ def sequences(tf, layers, x):
     b = layers.BatchNormalization()(layers.Conv1D(8, 3, padding="same", dilation_rate=3)(a))
     x = layers.DepthwiseConv1D(3, dilation_rate=2)(layers.MaxPool1D(3, 2, "same")(a + b))
     x = layers.LayerNormalization()(layers.Dense(6, "elu")(layers.Dense(7, "swish")(x)))
+    x = x + layers.MultiHeadAttention(2, 3)(x, x)
     return layers.Dense(4, "tanh")(layers.GlobalMaxPooling1D()(layers.LeakyReLU()(x)))
 
 
@@ -80,9 +81,12 @@ def movement(tf, layers, x):
 
 
 @pytest.mark.parametrize(("layers", "shape"), [(sequences, (31, 5)), (images, (13, 11, 3))])
-def test_int8_equals_tflite_micro_at_every_layer(layers, shape, tf, package):
+def test_int8_equals_tflite_micro_at_every_layer(layers, shape, tf, package, tmp_path):
     package("tflite_micro")
-    assert_every_layer_equals_micro(convert(tf, layers, shape, "int8"))
+    (path := tmp_path / "net.tflite").write_bytes(convert(tf, layers, shape, "int8"))
+    assert_every_layer_equals_micro(path.read_bytes())
+    model, x = frontends.load(path), np.random.default_rng(1).normal(size=(2, *shape)).astype("f")
+    np.testing.assert_array_equal(device.measure(c.generate(model, "net"), model.graph, x).scores, model.source(x))
 
 
 @pytest.mark.parametrize(
@@ -102,7 +106,7 @@ def test_equals_its_own_runtime(layers, shape, kind, batch, tf, tmp_path):
     # TFLite Micro cannot run a file with an open batch size, and LiteRT rounds in its own way.
     tolerance = 4 * graph.nodes[-1].inputs[0].q.scale if "int8" in kind else 1e-4
     np.testing.assert_allclose(evaluate(graph, x), model.source(x), atol=tolerance)
-    assert not c.refusals(graph)
+    assert not c.refusals(graph) and model.source_rounds_alike == ("int8" not in kind)
     if layers is sequences:
         assert [node.op.dilations for node in graph.nodes if isinstance(node.op, Conv)] == [(2,), (3,), (2,)]
 

@@ -125,7 +125,7 @@ def _average_pool(op: AveragePool, node: Node, x: Value) -> Value:
         first = everywhere.pads[axis][0] - window.pads[axis][0]
         kept[axis + 1] = range(first, first + (count - 1) * stride + 1, stride)
         if first < 0 or kept[axis + 1].stop > extent[axis]:
-            raise Refused("TFLite cannot leave this much padding out of an average", "count the padding, or use C")
+            raise Refused("TFLite cannot leave this much padding out of an average")
     return sliced(_pool("AVERAGE_POOL_2D", x, everywhere), kept)
 
 

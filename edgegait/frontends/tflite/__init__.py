@@ -24,8 +24,17 @@ def load(path: Path) -> Model:
         graph = verify(reader.read())
     except (InputError, CheckError) as error:  # A graph that is malformed here comes from a malformed file.
         raise InputError(f"{path}: {error}") from error
-    run = partial(source.run, reader, metadata.encoding)
-    return Model(graph, run, "TFLite", metadata.spec, path, notes=tuple(reader.notes))
+    in_micro = source.runs_in_micro(reader)
+    run = partial(source.run, reader, metadata.encoding, in_micro)
+    return Model(
+        graph,
+        run,
+        "TFLite",
+        metadata.spec,
+        path,
+        notes=tuple(reader.notes),
+        source_rounds_alike=in_micro or not graph.is_quantized,
+    )
 
 
 def read(content: bytes) -> File:

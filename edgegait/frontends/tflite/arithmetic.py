@@ -9,6 +9,7 @@ from edgegait.frontends.tflite.layers import fused_bounds
 from edgegait.frontends.tflite.reader import Layer, Refused, int8_quant, rule
 from edgegait.ir import Op, Quant, Scaling, Tensor, constant
 from edgegait.ops import activations, arithmetic
+from edgegait.ops.common import require
 from edgegait.ops.conversion import Dequantize, Quantize, Requantize
 from edgegait.ops.normalization import LogSoftmax, Softmax, UnitLength
 from edgegait.ops.pooling import Reduce
@@ -46,6 +47,7 @@ def _operands(layer: Layer) -> list[Tensor]:
     kept = [axis for axis, size in enumerate(full) if size > 1] or [-1]
     shapes = [(1,) * (max(len(full), 1) - len(slot.shape)) + slot.shape for slot in (layer.slot(0), layer.slot(1))]
     operands = [layer.operand(position, tuple(shape[axis] for axis in kept)) for position, shape in enumerate(shapes)]
+    require(operands[0].dtype == operands[1].dtype, "its inputs have different types")
     return [_shortest(operand) if operand.is_constant else operand for operand in operands]
 
 

@@ -13,6 +13,7 @@ from edgegait.ir import Quant, Shape
 from edgegait.ops.common import Pads
 from edgegait.runtimes.conventions import DTYPES, OPERATORS
 
+_MOST_TENSORS_PER_OPERATOR = 24
 _STORED_PLAINLY = {"float16", "float32", "int8", "uint8", "int16", "int32", "int64"}
 
 
@@ -74,7 +75,8 @@ def parse(content: bytes) -> File:
 
 
 def _parse(content: bytes) -> File:
-    limits.check_node_count(schema.Model.GetRootAs(content).Subgraphs(0).OperatorsLength())
+    unread = schema.Model.GetRootAs(content).Subgraphs(0)
+    limits.check_node_count(max(unread.OperatorsLength(), unread.TensorsLength() // _MOST_TENSORS_PER_OPERATOR))
     model = schema.ModelT.InitFromPackedBuf(content)
     graph = model.subgraphs[0]
     for source in (graph.tensors[index] for index in graph.inputs):
@@ -93,7 +95,7 @@ def _parse(content: bytes) -> File:
         for operator in graph.operators or ()
     )
     inputs, outputs = (tuple(slots[index] for index in _integers(edge)) for edge in (graph.inputs, graph.outputs))
-    metadata = {_text(entry.name): buffers[entry.buffer] for entry in model.metadata or ()}
+    metadata = {_text(entry.name): bytes(buffers[entry.buffer]) for entry in model.metadata or ()}
     return File(content, tuple(slots.values()), operators, inputs, outputs, metadata)
 
 
@@ -105,10 +107,10 @@ def _text(stored: bytes | None) -> str:
     return (stored or b"").decode(errors="replace")
 
 
-def _buffer(content: bytes, buffer: Any) -> bytes:
+def _buffer(content: bytes, buffer: Any) -> memoryview:
     if buffer.offset > 1:  # Newer writers may append the data after the FlatBuffer.
-        return content[buffer.offset : buffer.offset + buffer.size]
-    return b"" if buffer.data is None else buffer.data.tobytes()
+        return memoryview(content)[buffer.offset : buffer.offset + buffer.size]
+    return memoryview(b"" if buffer.data is None else buffer.data)
 
 
 def _kind(code: Any) -> str:
@@ -116,14 +118,14 @@ def _kind(code: Any) -> str:
     return f"CUSTOM {_text(code.customCode)}" if code.customCode else OPERATORS.get(number, f"operator {number}")
 
 
-def _slot(index: int, tensor: Any, stored: bytes) -> Slot:
+def _slot(index: int, tensor: Any, stored: memoryview) -> Slot:
     name, shape, dtype = _text(tensor.name) or f"tensor_{index}", _integers(tensor.shape), DTYPES[tensor.type]
     limits.check_shape(f"tensor {name}", shape)
     slot = Slot(index, name, shape, dtype, None, 0, None, bool(stored), bool(tensor.isVariable))
     if stored and dtype in _STORED_PLAINLY and tensor.sparsity is None:
         if len(stored) < slot.size * np.dtype(dtype).itemsize:
             raise InputError(f"tensor {name} holds too few bytes for its shape {shape}")
-        slot = replace(slot, data=np.frombuffer(stored, dtype, slot.size).reshape(shape).copy())
+        slot = replace(slot, data=np.frombuffer(stored, dtype, slot.size).reshape(shape))
     parameters = tensor.quantization
     if "int" not in dtype or parameters is None or parameters.scale is None or not len(parameters.scale):
         return slot
@@ -135,7 +137,7 @@ def _with_quantization(slot: Slot, scales: np.ndarray, zero_points: set[int], pa
     axis = parameters.quantizedDimension if len(slot.shape) > 1 else 0
     if not np.all(np.isfinite(scales) & (scales >= 0 if slot.is_constant else scales > 0)):
         raise InputError(f"tensor {slot.name} has a scale that is not a positive number")
-    if len(scales) > 1 and (len(scales) != slot.shape[axis] or len(zero_points) > 1):
+    if len(scales) > 1 and (not slot.is_constant or len(scales) != slot.shape[axis] or len(zero_points) > 1):
         raise InputError(f"the scales and zero points of tensor {slot.name} do not fit its shape")
     if slot.dtype == "int8" and not -128 <= min(zero_points) <= 127:
         raise InputError(f"tensor {slot.name} has a zero point outside int8")

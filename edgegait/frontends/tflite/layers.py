@@ -6,11 +6,14 @@ from dataclasses import replace
 import numpy as np
 from ai_edge_litert import schema_py_generated as schema
 
+from edgegait.frontends import limits
 from edgegait.frontends.tflite.reader import STATEFUL, Layer, Refused, rule
 from edgegait.ir import Quant, Shape, Tensor, constant
 from edgegait.ops.activations import Clamp
+from edgegait.ops.attention import MatMul
 from edgegait.ops.common import UNBOUNDED, Bounds, Window, require
 from edgegait.ops.linear import Conv, Dense
+from edgegait.ops.movement import Transpose
 from edgegait.ops.pooling import AveragePool, MaxPool
 from edgegait.ops.recurrent import Lstm
 from edgegait.runtimes.conventions import FUSED_BOUNDS, same_pads
@@ -36,7 +39,7 @@ def _weights(layer: Layer, position: int, output_axis: int = 0) -> Tensor:
     if slot.dtype != "int8" or slot.quant is None or slot.quant.zero_point:
         raise Refused("its weights are not symmetric int8")
     require(len(slot.quant.scales) == 1 or slot.quantized_axis == output_axis, "its scales lie along the wrong axis")
-    return constant(slot.name, values.swapaxes(0, output_axis), slot.quant)
+    return constant(slot.name, values.swapaxes(0, output_axis).copy(), slot.quant)
 
 
 def _bias(layer: Layer, position: int, weights: Tensor) -> Tensor:
@@ -45,7 +48,7 @@ def _bias(layer: Layer, position: int, weights: Tensor) -> Tensor:
     if source is None:
         return constant(name, values.astype(np.float32))
     require(values.dtype == np.int32, "its bias is not int32")
-    return constant(name, values, Quant.of(source.scale * np.array(weights.q.scales)))
+    return constant(name, values.copy(), Quant.of(source.scale * np.array(weights.q.scales)))
 
 
 def _slide(layer: Layer, size: Shape, dilations: Shape) -> tuple[Tensor, Window]:
@@ -57,6 +60,8 @@ def _slide(layer: Layer, size: Shape, dilations: Shape) -> tuple[Tensor, Window]
     window = Window(size, strides, dilations, layer.operator.pads or ((0, 0), (0, 0)))
     if layer.options.padding == schema.Padding.SAME:
         window = replace(window, pads=same_pads(window, tuple(extent)))
+    padded = (length + sum(pads) for length, pads in zip(extent, window.pads, strict=True))
+    limits.check_shape(f"the padded input of {layer.name}", (*padded, channels))
     for flat, kept in ((0, 1), (1, 0)):
         if extent[flat] == size[flat] == 1 and not any(window.pads[flat]):
             window = Window((size[kept],), (strides[kept],), (dilations[kept],), (window.pads[kept],))
@@ -83,11 +88,21 @@ def _dense(layer: Layer) -> Tensor:
     return layer.add(Dense(bounds=fused_bounds(layer)), x, weights, _bias(layer, 2, weights))
 
 
+def _matrices(layer: Layer, position: int, transposed: bool) -> Tensor:
+    *stack, rows, columns = layer.slot(position).shape
+    if math.prod(stack) != math.prod(layer.output.shape[:-2]):
+        raise Refused("it broadcasts an activation")
+    x = layer.operand(position, (math.prod(stack), rows, columns))
+    return layer.add(Transpose((0, 2, 1)), x) if transposed else x
+
+
 @rule("BATCH_MATMUL")
-def _product_with_weights(layer: Layer) -> Tensor:
-    right = layer.slot(1)
+def _product(layer: Layer) -> Tensor:
+    left, right = layer.slot(0), layer.slot(1)
+    if not left.is_constant and not right.is_constant:
+        return layer.add(MatMul(), _matrices(layer, 0, layer.options.adjX), _matrices(layer, 1, not layer.options.adjY))
     if not right.is_constant or math.prod(right.shape[:-2]) > 1 or layer.options.adjX:
-        raise Refused("only a product with one constant matrix on the right is read from TFLite")
+        raise Refused("its weights are not one matrix on the right")
     weights = _weights(layer, 1, output_axis=len(right.shape) - (2 if layer.options.adjY else 1))
     weights = constant(weights.name, weights.values.reshape(weights.shape[0], -1), weights.quant)
     return layer.add(Dense(), layer.rows(), weights, _bias(layer, 2, weights))

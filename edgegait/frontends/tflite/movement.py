@@ -123,6 +123,7 @@ def _repeat(layer: Layer) -> Tensor:
 @rule("MIRROR_PAD")
 def _mirror(layer: Layer) -> Tensor:
     reflects = layer.options.mode == schema.MirrorPadMode.REFLECT
+    require(np.all(layer.slot().shape >= layer.data(1).T), "it mirrors more than the whole input")
     axes = enumerate(zip(layer.slot().shape, layer.data(1), strict=True))
     kept = {
         i: np.pad(range(size), pads, "reflect" if reflects else "symmetric") for i, (size, pads) in axes if any(pads)

@@ -14,6 +14,7 @@ import numpy as np
 from edgegait.errors import InputError, Refusal, UnsupportedError
 from edgegait.frontends.tflite.file import File, Operator, Slot
 from edgegait.ir import Builder, Graph, Op, Quant, Scaling, Shape, ShapeError, Tensor, constant
+from edgegait.ops.common import require
 from edgegait.ops.conversion import Dequantize, Encode, Quantize, Reinterpret
 from edgegait.ops.movement import Reshape
 from edgegait.runtimes.conventions import Encoding
@@ -52,6 +53,17 @@ def int8_quant(slot: Slot) -> Quant | None:
     if slot.quant and slot.dtype == "uint8":
         return replace(slot.quant, zero_point=slot.quant.zero_point - 128)
     return slot.quant
+
+
+def _check_types(kind: str, activations: list[Any]) -> None:
+    for slot in activations:
+        if slot.dtype == "uint8" and kind not in ("QUANTIZE", "DEQUANTIZE"):
+            raise Refused("TFLite Micro has no uint8 kernels", "convert the model again, to int8")
+        if slot.dtype != "float32" and not (slot.dtype in ("int8", "uint8") and slot.quant):
+            raise Refused(f"it computes in {slot.dtype}, and only float32 and quantized int8 are supported")
+    quantized = [slot.quant is not None for slot in activations]
+    fits = {"QUANTIZE": quantized[-1], "DEQUANTIZE": quantized == [True, False]}.get(kind, len(set(quantized)) == 1)
+    require(fits, "the types of its inputs and outputs do not fit")
 
 
 class Reader:
@@ -103,18 +115,12 @@ class Reader:
 
     def _read(self, layer: "Layer") -> None:
         operator = layer.operator
-        given = [slot for slot in operator.inputs if slot]
         if operator.kind not in RULES:
             raise Refused(*_KNOWN_REFUSALS.get(operator.kind, ["edgegait has no such operator"]))
-        for slot in (*(slot for slot in given if slot in self.values), *operator.outputs):
-            if slot.dtype == "uint8" and operator.kind not in ("QUANTIZE", "DEQUANTIZE"):
-                raise Refused("TFLite Micro has no uint8 kernels", "convert the model again, to int8")
-            if slot.dtype != "float32" and not (slot.dtype in ("int8", "uint8") and slot.quant):
-                raise Refused(f"it computes in {slot.dtype}, and only float32 and quantized int8 are supported")
+        _check_types(operator.kind, [*(slot for slot in operator.inputs if slot in self.values), *operator.outputs])
         results = RULES[operator.kind](layer)
         for slot, value in zip(operator.outputs, results if isinstance(results, list) else [results], strict=True):
-            if value.size != slot.size or bool(value.quant) != bool(slot.quant):
-                raise ShapeError(f"it computes {value.dtype} {value.shape}, not the file's {slot.dtype} {slot.shape}")
+            require(value.size == slot.size, f"it computes {value.shape}, but the file declares {slot.shape}")
             self.values[slot] = value
 
     def reshape(self, value: Tensor, shape: Shape, name: str = "") -> Tensor:
@@ -123,7 +129,10 @@ class Reader:
     def view(self, slot: Slot, shape: Shape, name: str = "") -> Tensor:
         """A slot's value in this shape, and with the quantization that the file declares for it."""
         if slot not in self.values:
-            return constant(slot.name, stored(slot).reshape(shape), slot.quant)
+            values, scales = stored(slot), slot.quant.scales if slot.quant else ()
+            if (slot.dtype, len(scales), all(scales)) not in (("float32", 0, True), ("int8", 1, True)):
+                raise Refused(f"{slot.name} is neither float32 nor int8 with one scale")
+            return constant(slot.name, values.reshape(shape).copy(), slot.quant)
         value = self.reshape(self.values[slot], shape, name)
         if value.quant != int8_quant(slot):
             self.notes[_UNSCALED_NOTE.format(slot.name)] = None

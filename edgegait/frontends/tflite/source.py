@@ -1,7 +1,5 @@
 """The file as given, run by its own runtimes."""
 
-from contextlib import suppress
-
 import flatbuffers
 import numpy as np
 from ai_edge_litert import schema_py_generated as schema
@@ -12,27 +10,46 @@ from edgegait.frontends.tflite.reader import Reader, without_batch
 from edgegait.runtimes import tflite as runtimes
 from edgegait.runtimes.conventions import Encoding
 
+# Every release of TFLite Micro runs these, so a file with no others need not be tried.
+_EVERYDAY = {
+    "CONV_2D",
+    "DEPTHWISE_CONV_2D",
+    "FULLY_CONNECTED",
+    "MAX_POOL_2D",
+    "AVERAGE_POOL_2D",
+    "ADD",
+    "MEAN",
+    "RESHAPE",
+    "SOFTMAX",
+}
 
-def run(reader: Reader, encoding: Encoding | None, x: np.ndarray) -> np.ndarray:
-    """An int8 file runs in TFLite Micro if it can, and any other in LiteRT."""
+
+def runs_in_micro(reader: Reader) -> bool:
+    """Whether TFLite Micro can be the judge of an int8 file. LiteRT judges the rest."""
+    file, is_quantized = reader.file, any(value.quant for value in reader.values.values())
+    if not (is_quantized and reader.suits_micro and runtimes.has_micro()):
+        return False
+    try:
+        if not _EVERYDAY.issuperset(operator.kind for operator in file.operators):
+            runtimes.micro(file.content, np.zeros((1, file.inputs[0].size), file.inputs[0].dtype))
+    except CheckError:
+        return False
+    return True
+
+
+def run(reader: Reader, encoding: Encoding | None, in_micro: bool, x: np.ndarray) -> np.ndarray:
     (source,), (result,) = reader.file.inputs, reader.file.outputs
     x = np.asarray(x, np.float32)
     if encoding:
         x = np.rint(x * np.array(encoding.gain, np.float32) + np.array(encoding.offset, np.float32)).clip(-128, 127)
     elif source.quant:
         x = source.quant.quantize(x, source.dtype)
-    return result.dequantize(_scores(reader, x.astype(source.dtype))).reshape(len(x), *without_batch(result.shape))
-
-
-def _scores(reader: Reader, x: np.ndarray) -> np.ndarray:
     content = _with_float_weights(reader.file.content, reader.expanded)
-    if runtimes.has_micro() and reader.suits_micro and any(value.quant for value in reader.values.values()):
-        with suppress(CheckError):
-            return runtimes.micro(content, x)[0]
     try:
-        return runtimes.litert(content, x)[0]
+        (scores,) = (runtimes.micro if in_micro else runtimes.litert)(content, x.astype(source.dtype))
     except CheckError as error:
         raise InputError(str(error)) from error
+    return result.dequantize(scores).reshape(len(x), *without_batch(result.shape))
 
 
 def _with_float_weights(content: bytes, weights: list[Slot]) -> bytes:
