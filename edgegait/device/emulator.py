@@ -1,6 +1,7 @@
 """Running a linked binary on an emulated Cortex-M4, counting cycles, flash reads and stack."""
 
 from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor, wait
 from dataclasses import dataclass
 
 import unicorn
@@ -101,7 +102,7 @@ class Machine:
         meter = Meter([(name, self._address(name)) for name in follow], on_return, self._blocks, max_cycles)
         hooks = meter.attach(cpu, range(_FLASH, stop)) if self._metered else meter.attach_lightly(cpu)
         try:
-            cpu.emu_start(self._address(symbol) | 1, stop)
+            self._emulate(self._address(symbol) | 1, stop)
         except unicorn.UcError as error:
             raise CheckError(f"{self._running()} faults in the emulator: {error}") from error
         finally:
@@ -120,6 +121,17 @@ class Machine:
         written_bytes = len(self.read(_STACK_TOP - _STACK_BYTES, _STACK_BYTES).lstrip(_PAINT))
         stack_bytes = max(written_bytes, _STACK_TOP - meter.lowest_sp)
         return Run(meter.cycles, meter.flash_reads, cpu.reg_read(arm.UC_ARM_REG_R0), stack_bytes, meter.parts)
+
+    def _emulate(self, start: int, stop: int) -> None:
+        """In another thread, so that Ctrl-C does not wait for a hook to run, or get lost on its way into one."""
+        with ThreadPoolExecutor(1) as thread:
+            running = thread.submit(self._cpu.emu_start, start, stop)
+            try:
+                running.result()
+            finally:
+                while not running.done():
+                    self._cpu.emu_stop()
+                    wait([running], timeout=0.05)
 
     def _running(self) -> str:
         pc = self._cpu.reg_read(arm.UC_ARM_REG_PC)

@@ -4,11 +4,13 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from edgegait.backends.c.kernels.movement import Copy
 from edgegait.backends.c.program import Program, Step
 from edgegait.compress.errors import LayerError
 from edgegait.device.measurement import Measurement
 from edgegait.ir import Graph, Node, Scaling
 from edgegait.ops.conversion import Conversion, Encode, int8_core
+from edgegait.ops.movement import Transpose
 from edgegait.report.record import WIDE, Buffer, Edges, Layer
 
 
@@ -19,6 +21,8 @@ def _computing(step: Step) -> list[Node]:
 def _precision(nodes: Sequence[Node]) -> str:
     if all(isinstance(node.op, Conversion | Encode) for node in nodes):
         return f"{nodes[0].inputs[0].dtype} to {nodes[-1].output.dtype}"
+    if all(isinstance(node.op, Copy | Transpose) for node in nodes):
+        return "no arithmetic"
     types = {tensor.dtype for node in nodes for tensor in (*node.activations, node.output)}
     if any(node.is_quantized and node.op.scaling is Scaling.WIDE for node in nodes):
         return WIDE

@@ -1,3 +1,7 @@
+import os
+import signal
+import threading
+
 import numpy as np
 import pytest
 
@@ -99,6 +103,17 @@ def test_flash_is_read_only(elf):
 def test_a_hang_is_an_error(elf):
     with pytest.raises(CheckError, match="hang is still running"):
         Machine(elf).call("hang", max_cycles=10_000)
+
+
+@pytest.mark.skipif(os.name != "posix", reason="sends itself a signal")
+@pytest.mark.parametrize("metered", [True, False])
+def test_ctrl_c_stops_a_run(elf, metered):
+    machine = Machine(elf, metered=metered)
+    previous = signal.signal(signal.SIGINT, signal.default_int_handler)  # A background job ignores it.
+    threading.Timer(0.2, os.kill, (os.getpid(), signal.SIGINT)).start()
+    with pytest.raises(KeyboardInterrupt):
+        machine.call("hang")
+    signal.signal(signal.SIGINT, previous)
 
 
 def test_memory_routines_match_python_at_any_alignment_and_overlap(elf):
