@@ -9,11 +9,17 @@ from edgegait.data.augment import rotate
 from edgegait.data.splits import Samples
 
 
+def sensor_rms(x: np.ndarray) -> np.ndarray:
+    """For each channel, the RMS over its sensor's three axes, since a turn moves signal between them."""
+    rms = np.sqrt(np.square(x.reshape(-1, 2, 3), dtype=np.float64).mean((0, 2)))
+    return np.where(rms > 0, rms, 1).repeat(3)
+
+
 class Batches:
     """An endless, seeded supply of (windows, targets)."""
 
     def __init__(self, samples: Samples, seed: int) -> None:
-        self.samples, self.rng = samples, np.random.default_rng(seed)
+        self.samples, self.rms, self.rng = samples, sensor_rms(samples.x), np.random.default_rng(seed)
         # A window that the next one overlaps can slide towards it, and so never leaves the samples given.
         self.slack = np.zeros(len(samples), int)
         if samples.start is not None and samples.recording is not None:
@@ -24,15 +30,19 @@ class Batches:
     def __len__(self) -> int:
         return len(self.samples)
 
-    def of_size(self, size: int) -> Iterator[tuple[torch.Tensor, torch.Tensor]]:
+    def of_size(self, size: int, jitter: float = 0.0) -> Iterator[tuple[torch.Tensor, torch.Tensor]]:
         size = min(size, len(self))
         while True:
             for chosen in self.rng.permutation(len(self))[: len(self) // size * size].reshape(-1, size):
-                yield self.windows(chosen), torch.from_numpy(self.samples.targets[chosen])
+                yield self.windows(chosen, jitter), torch.from_numpy(self.samples.targets[chosen])
 
-    def windows(self, chosen: np.ndarray) -> torch.Tensor:
+    def windows(self, chosen: np.ndarray, jitter: float = 0.0) -> torch.Tensor:
         """New versions of the windows at these indices."""
         length, slack = self.samples.x.shape[1], self.slack[chosen, None]
         times = np.arange(length) + self.rng.integers(slack + 1)
         rows = chosen[:, None] * length + np.where(times < length, times, times + length - slack)
-        return torch.from_numpy(rotate(self.samples.x.reshape(-1, 6).take(rows, axis=0), self.rng))
+        x = rotate(self.samples.x.reshape(-1, 6).take(rows, axis=0), self.rng)
+        if jitter:
+            x *= self.rng.normal(1, jitter, (len(x), 1, 2)).repeat(3, axis=2).astype(np.float32)
+            x += self.rng.normal(0, jitter * self.rms, (len(x), 1, 6)).astype(np.float32)
+        return torch.from_numpy(x)

@@ -18,13 +18,12 @@ from edgegait.compress.calibration import calibrate
 from edgegait.data.splits import Samples
 from edgegait.frontends import onnx, pytorch
 from edgegait.gait.balance import smote
-from edgegait.gait.batches import Batches
+from edgegait.gait.batches import Batches, sensor_rms
 from edgegait.gait.muon import Muon
 from edgegait.gait.options import NETWORKS, Options
 from edgegait.gait.progress import progress
 from edgegait.spec import Spec
 
-SMOOTHING = 0.1
 _WARM_UP = 0.15
 
 
@@ -35,11 +34,14 @@ class Schedule:
     muon_rate: float
     batch_size: int = 128
     weight_decay: float = 0.1
+    smoothing: float = 0.1  # Of the labels.
+    jitter: float = 0.0  # The spread of each sensor's gain, and of each channel's offset as a share of its RMS.
     step_limits: tuple[int, int] = (300, 20_000)  # Few recordings need more epochs, and many need fewer.
 
-    def steps(self, windows: int, epochs: int | None) -> int:
+    def steps(self, windows: int, epochs: int | None, two_classes: bool = False) -> int:
         per_epoch = max(1, windows // self.batch_size)
-        return epochs * per_epoch if epochs else int(np.clip(self.epochs * per_epoch, *self.step_limits))
+        usual = int(np.clip(self.epochs * per_epoch, *self.step_limits))
+        return epochs * per_epoch if epochs else usual // 3 if two_classes else usual  # Two are learnt sooner.
 
     def optimizers(self, parameters: list[nn.Parameter]) -> list[torch.optim.Optimizer]:
         """Muon for the hidden layers' weights. AdamW for the rest: vectors, and the first and last matrix."""
@@ -52,14 +54,13 @@ class Schedule:
 
 
 class Standardise(nn.Module):
-    """From g and deg/s to values near 1. A sensor's three axes share one scale, as a turn moves signal between them."""
+    """From g and deg/s to values near 1."""
 
     gain: Tensor
 
     def __init__(self, x: np.ndarray) -> None:
         super().__init__()
-        rms = np.sqrt(np.square(x.reshape(-1, 2, 3), dtype=np.float64).mean((0, 2)))
-        self.register_buffer("gain", torch.tensor(1 / np.where(rms > 0, rms, 1).repeat(3), dtype=torch.float32))
+        self.register_buffer("gain", torch.tensor(1 / sensor_rms(x), dtype=torch.float32))
 
     def forward(self, x: Tensor) -> Tensor:
         return x * self.gain
@@ -73,15 +74,17 @@ class Network(nn.Module):
 
     def learn(self, batches: Batches, epochs: int | None, title: str) -> None:
         """Train the parameters that are not frozen, with a learning rate that rises and then falls to nothing."""
-        steps = self.schedule.steps(len(batches), epochs)
+        steps = self.schedule.steps(len(batches), epochs, two_classes=batches.samples.targets.max() == 1)
         parameters = [parameter for parameter in self.parameters() if parameter.requires_grad]
         optimizers = self.schedule.optimizers(parameters)
         ramp = partial(np.interp, xp=[-1, _WARM_UP * steps, steps], fp=[0, 1, 0])
         rates = [torch.optim.lr_scheduler.LambdaLR(optimizer, ramp) for optimizer in optimizers]
         self.train()
-        for x, y in progress(islice(batches.of_size(self.schedule.batch_size), steps), title, steps):
+        for x, y in progress(
+            islice(batches.of_size(self.schedule.batch_size, self.schedule.jitter), steps), title, steps
+        ):
             self.zero_grad()
-            classification_loss(self(x), y).backward()
+            classification_loss(self(x), y, self.schedule.smoothing).backward()
             nn.utils.clip_grad_norm_(parameters, 1.0, foreach=True)
             for optimizer, rate in zip(optimizers, rates, strict=True):
                 optimizer.step()
@@ -99,11 +102,11 @@ class Network(nn.Module):
         return pytorch.bundle(exported, self.state_dict(), spec.model_copy(update={"calibration": ranges}))
 
 
-def classification_loss(scores: Tensor, y: Tensor) -> Tensor:
+def classification_loss(scores: Tensor, y: Tensor, smoothing: float) -> Tensor:
     if scores.shape[1] == 1:
-        return functional.binary_cross_entropy_with_logits(scores[:, 0], y * (1 - SMOOTHING) + SMOOTHING / 2)
+        return functional.binary_cross_entropy_with_logits(scores[:, 0], y * (1 - smoothing) + smoothing / 2)
     # The second term makes the scores log-probabilities, so that one class's can be compared from window to window.
-    return functional.cross_entropy(scores, y, label_smoothing=SMOOTHING) + 0.1 * scores.logsumexp(1).square().mean()
+    return functional.cross_entropy(scores, y, label_smoothing=smoothing) + 0.1 * scores.logsumexp(1).square().mean()
 
 
 @contextmanager
@@ -119,11 +122,16 @@ def repeatable(seed: int, threads: int) -> Iterator[None]:
             torch.set_num_threads(before)
 
 
+def build(x: np.ndarray, outputs: int, options: Options) -> Network:
+    variant = {"ablation": options.ablation} if options.ablation else {}
+    return pkgutil.resolve_name(NETWORKS[options.model])(x, outputs, **variant)
+
+
 def fit(samples: Samples, options: Options) -> Network:
     kind = pkgutil.resolve_name(NETWORKS[options.model])
     authenticates = options.task == "authenticate"
     with repeatable(options.seed, kind.threads):
-        network = kind(samples.x, 1 if authenticates else int(samples.targets.max()) + 1)
+        network = build(samples.x, 1 if authenticates else int(samples.targets.max()) + 1, options)
         batches = Batches(_balanced(samples, options.seed) if authenticates else samples, options.seed)
         network.learn(batches, options.epochs, f"Training {options.model}")
     return network

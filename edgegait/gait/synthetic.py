@@ -28,7 +28,7 @@ def write_recordings(
             samples = _walk(stride + 0.1 * _stride(rng), stride_hz * rng.normal(1, 0.02), time_s, rng)
             text = io.StringIO()
             np.savetxt(text, np.column_stack([1000 * time_s, samples]), "%.4f", ",", header=HEADER, comments="")
-            files[folder / f"synthetic{person}-walk-{session}.csv"] = text.getvalue()
+            files[folder / f"syn{person}-walk-{session}.csv"] = text.getvalue()
     write_all(files)
 
 

@@ -1,0 +1,127 @@
+"""The bundled models against their required accuracy, cost and training time, and the speed of reading."""
+
+import shutil
+import tempfile
+from dataclasses import replace
+from pathlib import Path
+from statistics import fmean
+
+from benchmarks.common import MOTIONSENSE, cpu_seconds, edgegait, table, trained, write_report
+from edgegait import frontends, passes
+from edgegait.backends import c
+from edgegait.compress import ptq
+from edgegait.data import load_splits
+from edgegait.data.dataset import read_dataset
+from edgegait.device import host, measure
+from edgegait.features import GaitFeatures
+from edgegait.gait.evaluation import evaluate
+from edgegait.gait.summary import mean_and_worst
+
+# Weighted F1 of the thesis's own recipes on the same data, by split. Ours may be at most a point lower.
+THESIS_RECIPES = {
+    "rf": {"session": 0.884, "random": 0.970},
+    "svm": {"session": 0.899, "random": 0.983},
+    "cnn-fixlstm": {"session": 0.826, "random": 0.967},
+}
+CNN_FIXLSTM_F1 = 0.85
+
+
+def pooled(model, split="session", seed=0):
+    """A model trained on all activities, its splits, and its training time."""
+    path, seconds = trained(model, *["--split", split] * (split != "session"), *["--seed", seed] * bool(seed))
+    loaded = frontends.load(path)
+    return loaded, load_splits(loaded.spec, path, None, loaded.graph.input.shape), seconds
+
+
+def gaitnet_table():
+    rows, runs = [], []
+    for seed in range(3):
+        model, splits, seconds = pooled("gaitnet", seed=seed)
+        int8 = replace(model, graph=ptq.quantize(passes.optimize(model.graph), model.spec.calibration))
+        program = c.generate(int8, "gaitnet")
+        cost = measure(program, int8.graph, splits.test.x[:4])
+        source, deployed = (
+            evaluate(model.spec, splits, scores, {}).identification
+            for scores in (model.source(splits.test.x), host.run(program, splits.test.x)[0])
+        )
+        costs = [cost.cycles, cost.flash_bytes, cost.ram_bytes]
+        runs.append((source.weighted_f1, deployed.weighted_f1, fmean(deployed.user_eer.values()), seconds))
+        rows.append(
+            [seed, *(f"{f1:.3f}" for f1 in runs[-1][:2]), mean_and_worst(deployed.user_eer), *costs, f"{seconds:.0f}"]
+        )
+    source_f1, f1, eer, seconds = map(fmean, zip(*runs, strict=True))
+    rows.append(["Mean", f"{source_f1:.3f}", f"**{f1:.3f}**", f"**{eer:.2%}**", "", "", "", f"{seconds:.0f}"])
+    rows.append(["Required", "", "≥ 0.94", "≤ 2%", "≤ 640,000", "≤ 32,768", "≤ 6,144", "≤ 180"])
+    return table(
+        ["Seed", "F1, float", "F1, int8", "Per-user EER, int8", "Cycles", "Flash, B", "RAM, B", "Training, s"], rows
+    )
+
+
+def baselines_table():
+    rows = []
+    for name, recipes in THESIS_RECIPES.items():
+        for split, theirs in recipes.items():
+            model, splits, seconds = pooled(name, split)
+            f1 = evaluate(model.spec, splits, model.source(splits.test.x), {}).identification.weighted_f1
+            required = max(theirs - 0.01, CNN_FIXLSTM_F1 * (name == "cnn-fixlstm"))
+            rows.append([f"`{name}`", split, f"{theirs:.3f}", f"≥ {required:.3f}", f"**{f1:.3f}**", f"{seconds:.0f}"])
+    return table(["Model", "Split", "The thesis's recipe", "Required", "F1, float", "Training, s"], rows)
+
+
+def timed(function, *arguments):
+    start = cpu_seconds()
+    return function(*arguments), cpu_seconds() - start
+
+
+def speed_table():
+    rows = []
+    with tempfile.TemporaryDirectory() as folder:
+        for copy in range(10):
+            shutil.copytree(MOTIONSENSE, Path(folder, str(copy)))
+        for title, path, required in (
+            ("MotionSense", MOTIONSENSE, ""),
+            ("Ten copies of it", Path(folder), "about tenfold"),
+        ):
+            windows, seconds = timed(lambda path: read_dataset(path).windows, path)
+            rows.append([f"{title}, read into {len(windows):,} windows", f"{seconds:.1f}", required])
+    x = read_dataset(MOTIONSENSE).windows.x
+    rows.append(
+        [f"The 210 features of {len(x):,} windows", f"{timed(GaitFeatures(50, 100).fit_transform, x)[1]:.1f}", "≤ 5"]
+    )
+    rows.append(["`edgegait demo`", f"{edgegait('demo')[1]:.0f}", "≤ 90"])
+    return table(["Job", "Seconds", "Required"], rows)
+
+
+def main():
+    write_report(
+        "training",
+        f"""
+# Training
+
+The data is MotionSense (24 people, a phone in a pocket, one day), not the thesis's earable recordings. The task is
+identification over all activities, and F1 is weighted. Settings were chosen by training on session 1 and validating on
+session 2. Times are processor seconds on one thread, which bound the time on two cores; those of training cover the
+whole of `edgegait train`.
+
+## gaitnet, with session 3 held out
+
+The int8 scores come from the generated C, after post-training quantization. Costs are those of `NAME_predict` in the
+emulator. A user's EER takes their class's score as the authentication score.
+
+{gaitnet_table()}
+
+## The thesis's models
+
+The random split puts overlapping windows on both sides, which inflates every score. `cnn-fixlstm` must train in 300 s.
+
+{baselines_table()}
+
+## Speed
+
+{speed_table()}
+""",
+    )
+
+
+if __name__ == "__main__":
+    main()
