@@ -56,7 +56,7 @@ def inputs(job: Job) -> list[Path]:
 
 
 def of_job(job: Job, digest: Callable[[Path], str] = of_path) -> str:
-    options = sorted(job.options.model_dump(exclude_unset=True).items())
+    options = job.options.model_dump()
     compiler = job.options.cc and _compiler(job.options.cc, job.folder)
     return of_text(of_tools(), compiler, options, job.folder, job.model, [digest(path) for path in inputs(job)])
 

@@ -11,9 +11,13 @@ from scipy.signal import resample_poly
 
 from edgegait.data.dataset import read_dataset
 from edgegait.errors import CheckError, InputError
-from edgegait.ir import evaluate
+from edgegait.ir import Builder, evaluate
+from edgegait.ops.normalization import UnitLength
+from edgegait.ops.pooling import Reduce
+from edgegait.spec import Enrolment, Spec
 from tests.firmware.board import GCC, Board, build
 from tests.firmware.models import WINDOWING, arduino_library, small
+from tests.graphs import model_of
 
 LABELS = ('*/ "P1" \\', "Zoë ??/", "%s\t")
 # The revision, and the rate that its oscillator really gives.
@@ -188,3 +192,22 @@ def test_a_model_without_a_window_reads_its_input_from_the_serial_port(tmp_path)
     assert ["not a number" in line for line in complaints] == [True, True]
     expected = evaluate(model.graph, x[2:3])[0]
     assert list(map(float, result.split())) == pytest.approx([expected.argmax(), *expected], abs=1e-4)
+
+
+def test_the_owner_of_an_embedding_enrols_over_the_serial_port(walk, tmp_path):
+    """The embedding is each channel's peak, so a walk with hardly any rotation is another person's."""
+    builder = Builder((100, 6))
+    peaks = builder.add(Reduce("max", (0,)), builder.input)
+    needs = Enrolment(
+        thresholds={"euclidean": -0.3}, least_windows=3, still_g=0.03, lowest_rate_hz=20, step_rates_hz=(1, 3)
+    )
+    model = model_of(builder.finish(builder.add(UnitLength(), peaks)), spec=Spec(windowing=WINDOWING, enrolment=needs))
+
+    def handed_over(times):
+        return np.where(times[:, None] < 9, walk(times), walk(times) * [1, 1, 1, 0.01, 0.01, 0.01])
+
+    board = Board(build(arduino_library(tmp_path, model, small()[1]), "Recognise"))
+    lines = [line.split("\t")[0] for line in play(board, handed_over, 2, 100, 13, typed="e\n", typing_s=2.7)]
+    assert lines[:2] == ["There is no owner yet. Send e, and walk.", "Walk as you usually do."]
+    assert lines[2:5] == [f"Enrolled {count} of 3" for count in (1, 2, 3)]
+    assert (lines[5:7], lines[-2:]) == (["owner"] * 2, ["other"] * 2)

@@ -130,7 +130,8 @@ def test_a_browser_sorts_the_table_by_value(tool, here):
     Path("b.egm").write_bytes(b"junk")
     edgegait("batch", ".", "--out", "out", "--format", "c")
     clicks = """<script>
-    const order = () => (headings[4].click(), [...models.tBodies[0].rows].map(row => row.cells[0].textContent[0]).join(""));
+    const initials = () => [...models.tBodies[0].rows].map(row => row.cells[0].textContent[0]).join("");
+    const order = () => (headings[4].click(), initials());
     document.title = order() + " " + order();
     </script>"""
     Path("page.html").write_text(Path("out/batch.html").read_text() + clicks)
