@@ -91,7 +91,7 @@ def _from_archive(spec: Spec, path: Path, shape: Shape) -> Splits:
         parts[0] = parts[0][[is_kind_of(activity, spec.data.activity) for activity in parts[0].activity]]
     parts, labels = _labelled(spec, path, parts, tuple(np.ravel(arrays.get("labels", ())).tolist()))
     samples, synthetic = parts[0], bool(np.any(arrays.get("synthetic", False)))
-    grouped = samples.session is not None or samples.recording is not None
+    grouped = any(name in samples.arrays for name in ("session", "recording", "start"))
     source = spec.data or DataSource(path="", fingerprint="")
     if samples.subject is None or len(parts) == 2:
         source = source.model_copy(update={"owner": None})

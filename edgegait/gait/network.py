@@ -15,6 +15,7 @@ from torch.nn import functional
 
 from edgegait import passes
 from edgegait.compress.calibration import calibrate
+from edgegait.data.augment import rotate
 from edgegait.data.splits import Samples
 from edgegait.frontends import onnx, pytorch
 from edgegait.gait.balance import smote
@@ -98,7 +99,9 @@ class Network(nn.Module):
     def bundle(self, spec: Spec, samples: Samples) -> bytes:
         """The .pt file: the exported graph, the weights, and the spec with the ranges that `samples` give."""
         exported = pytorch.export(self, samples.x.shape[1:])
-        ranges = calibrate(passes.optimize(onnx.to_graph(exported)), samples.x, samples.y)
+        # Turned as in training, or int8 would clip the tilted windows that the float network has learnt to take.
+        turned = rotate(samples.x, np.random.default_rng(0))
+        ranges = calibrate(passes.optimize(onnx.to_graph(exported)), turned, samples.y)
         return pytorch.bundle(exported, self.state_dict(), spec.model_copy(update={"calibration": ranges}))
 
 

@@ -53,8 +53,9 @@ def train(dataset: Dataset, options: Options) -> Trained:
     # Settings and thresholds are chosen across sessions, as the test is; the model is then fitted afresh on both.
     by_session = split_as(source.model_copy(update={"validation": "session"}), dataset.windows, labels)
     splits = split_as(source, dataset.windows, labels)
+    strangers = splits.test[splits.strangers & (splits.test.y == 0)].subjects if source.owner else []
     for used in [splits, by_session] if source.owner else [splits]:
-        require_everyone(used, [source.owner] if source.owner else dataset.subjects)
+        require_everyone(used, [subject for subject in dataset.subjects if subject not in strangers])
     fit, settings = _fitter(by_session, options, dataset)
     threshold = None
     if source.owner:

@@ -11,8 +11,9 @@ from click.testing import CliRunner
 from sklearn.metrics import f1_score
 
 import edgegait
-from edgegait import frontends
+from edgegait import frontends, passes
 from edgegait.cli import main
+from edgegait.compress import ptq
 from edgegait.data import load_splits
 from edgegait.data.dataset import read_dataset, standard_windowing
 from edgegait.data.splits import Samples
@@ -23,6 +24,7 @@ from edgegait.gait.network import Network
 from edgegait.gait.options import Options
 from edgegait.gait.synthetic import write_recordings
 from edgegait.gait.training import train
+from edgegait.ir import evaluate
 
 
 @pytest.fixture(scope="module")
@@ -45,7 +47,7 @@ def run(folder, model, out, *arguments):
 
 @pytest.mark.parametrize(
     ("model", "epochs"),
-    [("rf", 0), ("svm", 0), ("knn", 0), ("mlp", 0), ("lstm", 12), ("cnn-fixlstm", 12), ("gaitnet", 60)],
+    [("rf", 0), ("svm", 0), ("knn", 0), ("mlp", 0), ("lstm", 0), ("cnn-fixlstm", 12), ("gaitnet", 60)],
 )
 def test_each_model_learns_and_its_file_gives_the_printed_score(folder, tmp_path, model, epochs):
     out = tmp_path / "models" / f"m{Options(model).suffix}"
@@ -55,7 +57,7 @@ def test_each_model_learns_and_its_file_gives_the_printed_score(folder, tmp_path
     test = load_splits(loaded.spec, out, None, loaded.graph.input.shape).test
     f1 = f1_score(test.y, loaded.source(test.x).argmax(1), average="weighted")
     assert f1 == pytest.approx(printed["identification"]["weighted_f1"])
-    assert f1 > (0.35 if model == "lstm" else 0.6)  # Chance is 0.2, and an LSTM learns slowly.
+    assert f1 > 0.6  # Chance is 0.2.
     assert (set(test.session), printed["synthetic"]) == ({3}, True)
     assert loaded.spec.labels == ("syn1", "syn2", "syn3", "syn4", "syn5")
     assert bool(loaded.spec.calibration) == (model not in ("rf", "svm", "knn"))
@@ -88,11 +90,18 @@ def test_nothing_that_is_fitted_or_chosen_depends_on_the_test_data(dataset, opti
 
 def test_stored_ranges_do_not_depend_on_the_test_data(dataset, tmp_path):
     trained = train(dataset, Options("gaitnet", epochs=1))
-    trained.splits.test.x[:] = 1e6
+    trained.save(tmp_path / "before.pt")
+    trained.splits.test.x[:] *= 2
+    trained.save(tmp_path / "after.pt")
+    assert frontends.load(tmp_path / "before.pt").spec == frontends.load(tmp_path / "after.pt").spec
+
+
+def test_int8_follows_the_float_network_when_the_sensor_is_upside_down(dataset, tmp_path):
+    trained = train(dataset, Options("gaitnet", epochs=40))
     trained.save(tmp_path / "m.pt")
-    model = frontends.load(tmp_path / "m.pt")
-    seen = model.spec.calibration[model.graph.input.name]
-    np.testing.assert_allclose(seen.high, trained.splits.train.x.max((0, 1)))
+    model, x = frontends.load(tmp_path / "m.pt"), trained.splits.test.x * np.float32([-1, -1, 1] * 2)
+    int8 = ptq.quantize(passes.optimize(model.graph), model.spec.calibration)
+    assert np.abs(evaluate(int8, x) - model.source(x)).max(1).mean() < 0.02
 
 
 @pytest.mark.parametrize("options", [Options("rf"), Options("gaitnet", epochs=1)], ids=["rf", "gaitnet"])
