@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor, wait
 from dataclasses import dataclass
 
+import numpy as np
 import unicorn
 from unicorn import arm_const as arm
 
@@ -56,6 +57,7 @@ class Machine:
         self._cpu.mem_map(_FLASH, self._flash_end + _PAGE_BYTES - _FLASH, unicorn.UC_PROT_READ | unicorn.UC_PROT_EXEC)
         self._cpu.mem_map(_RAM, _pages(max(*ends, _RAM + 1) - _RAM), _READ_WRITE)
         self._cpu.mem_map(_STACK_TOP - _STACK_BYTES, _STACK_BYTES, _READ_WRITE)
+        self.write(_STACK_TOP - _STACK_BYTES, _PAINT * _STACK_BYTES)
         for section in elf.sections:
             self.write(section.address, section.contents)
 
@@ -97,7 +99,6 @@ class Machine:
         registers = {**saved, arm.UC_ARM_REG_SP: _STACK_TOP, arm.UC_ARM_REG_LR: stop | 1}
         for register, value in (registers | dict(zip(_ARGUMENTS, arguments, strict=False))).items():
             cpu.reg_write(register, value & 0xFFFF_FFFF)
-        self.write(_STACK_TOP - _STACK_BYTES, _PAINT * _STACK_BYTES)
 
         meter = Meter([(name, self._address(name)) for name in follow], on_return, self._blocks, max_cycles)
         hooks = meter.attach(cpu, range(_FLASH, stop)) if self._metered else meter.attach_lightly(cpu)
@@ -116,10 +117,9 @@ class Machine:
             if cpu.reg_read(register) != saved[register]:
                 raise CheckError(f"{symbol} does not preserve the register {name}")
         for name, start, end in self._guards:
-            if self.read(start, end - start).strip(_PAINT):
+            if self.read(start, end - start) != _PAINT * (end - start):
                 raise CheckError(f"{symbol} writes outside its {name}")
-        written_bytes = len(self.read(_STACK_TOP - _STACK_BYTES, _STACK_BYTES).lstrip(_PAINT))
-        stack_bytes = max(written_bytes, _STACK_TOP - meter.lowest_sp)
+        stack_bytes = max(self._repaint_stack(), _STACK_TOP - meter.lowest_sp)
         return Run(meter.cycles, meter.flash_reads, cpu.reg_read(arm.UC_ARM_REG_R0), stack_bytes, meter.parts)
 
     def _emulate(self, start: int, stop: int) -> None:
@@ -132,6 +132,13 @@ class Machine:
                 while not running.done():
                     self._cpu.emu_stop()
                     wait([running], timeout=0.05)
+
+    def _repaint_stack(self) -> int:
+        """Returns how deep it had been written."""
+        written = np.frombuffer(self._cpu.mem_read(_STACK_TOP - _STACK_BYTES, _STACK_BYTES), np.uint8) != _PAINT[0]
+        depth_bytes = _STACK_BYTES - int(written.argmax()) if written.any() else 0
+        self.write(_STACK_TOP - depth_bytes, _PAINT * depth_bytes)
+        return depth_bytes
 
     def _running(self) -> str:
         pc = self._cpu.reg_read(arm.UC_ARM_REG_PC)

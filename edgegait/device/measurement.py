@@ -15,6 +15,7 @@ from edgegait.ir import Graph, Tensor, trace
 from edgegait.ops.conversion import int8_core
 
 MAX_METERED_CYCLES = 300_000_000  # Counting more would take minutes, for a model that takes seconds on the board.
+_STEADY_RUNS = 8
 _HANG_CYCLES = 5 * MAX_METERED_CYCLES
 
 
@@ -112,6 +113,11 @@ class _Board:
         return tuple(costs)
 
 
+def _is_enough(cycles: list[int], enough_cycles: int | None) -> bool:
+    is_steady = len(cycles) >= _STEADY_RUNS and min(cycles) >= 0.995 * max(cycles)
+    return enough_cycles is not None and (is_steady or sum(cycles) >= enough_cycles)
+
+
 def measure(
     program: Program,
     graph: Graph,
@@ -119,10 +125,10 @@ def measure(
     cc: str | None = None,
     *,
     invoke: bool = False,
-    enough_cycles: float = float("inf"),
+    enough_cycles: int | None = None,
     libraries: bool = False,
 ) -> Measurement:
-    """Link the program and run it on each of `x`, or until `enough_cycles` have been emulated.
+    """Link the program and run it on each of `x`. With `enough_cycles`, stop there or once the time proves steady.
 
     The costs are NAME_predict's or, with `invoke`, NAME_invoke's. CheckError names the first layer that differs.
     """
@@ -140,7 +146,7 @@ def measure(
     for sample in samples:
         predictions.append(predictor.predict(sample))
         runs.append(board.invoke(sample) if invoke else predictions[-1][0])
-        if not metered or sum(run.cycles for run in runs) >= enough_cycles:
+        if not metered or _is_enough([run.cycles for run in runs], enough_cycles):
             break
     slowest = max(runs, key=lambda run: run.cycles)
     steps = board.step_costs(slowest)

@@ -80,3 +80,12 @@ class Chart:
     @cached_property
     def y_scale(self) -> Scale:
         return Scale.of(self.y, [point.y for series in self.series for point in series.points])
+
+
+def with_front(points: Sequence[Point]) -> list[Series]:
+    """Points of cost and score, with a line through those that no cheaper one beats."""
+    front: list[Point] = []
+    for point in sorted(points, key=lambda point: (point.x, -point.y)):
+        if not front or point.y > front[-1].y:
+            front.append(point)
+    return [Series("", front, dots=False), Series("", points, line=False)]

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from edgegait.fit.record import Fit
 from edgegait.report import words
 from edgegait.report.blocks import Block, Cell, Confusion, Details, Row, Table
-from edgegait.report.charts import Axis, Chart, Point, Series
+from edgegait.report.charts import Axis, Chart, Point, Series, with_front
 from edgegait.report.record import Accuracy, Authentication, Report
 
 _NOTABLE_CHANGE = 0.005
@@ -83,13 +83,12 @@ def selection(report: Report) -> Iterator[Block]:
     if not (result := report.selection):
         return
     yield result.summary
-    points = [
-        Point(trial.cycles, trial.score, f"{trial.features} features", f"{trial.features} features" * trial.chosen)
-        for trial in sorted(result.curve, key=lambda trial: trial.cycles)
-    ]
-    if points:
-        y = Axis(f"{result.metric} on validation data", _score, rule=(result.baseline, "all features"))
-        yield Chart("Accuracy against cost", Axis("Cycles (estimated)", words.count, log=True), y, [Series("", points)])
+    y = Axis(f"{result.metric} on validation data", _score, rule=(result.baseline, "all features"))
+    for title, key in (("cycles", "cycles"), ("flash", "flash_bytes")) if result.curve else ():
+        labelled = ((trial, f"{trial.features} features") for trial in result.curve)
+        points = [Point(getattr(trial, key), trial.score, label, label * trial.chosen) for trial, label in labelled]
+        x = Axis(f"Estimated {key.replace('_', ' ')}", words.count, log=True)
+        yield Chart(f"Accuracy against {title}", x, y, with_front(points))
     header = ["Features", "Cycles", "Flash", result.metric]
     rows = [[str(t.features), f"{t.cycles:,}", f"{t.flash_bytes:,}", _score(t.score)] for t in result.curve]
     yield Details(f"The {len(result.kept)} features kept", [", ".join(result.kept)])
@@ -141,4 +140,4 @@ def _front(result: Fit) -> Chart:
     ]
     x = Axis(*_FIT_AXES[key], log=True, rule=(getattr(result.limits, key), "limit"))
     y = Axis(f"{result.metric} on validation data", _score, rule=(result.baseline, "as given"))
-    return Chart("Accuracy against cost (hollow points are estimated)", x, y, [Series("", sorted(points))])
+    return Chart("Accuracy against cost (hollow points are estimated)", x, y, with_front(points))

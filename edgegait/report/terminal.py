@@ -16,6 +16,7 @@ from edgegait.report.record import Report
 from edgegait.report.words import plain
 
 _WIDTH, _BAR_WIDTH = 120, 64
+_ASCII = str.maketrans("▒█▓░·×–µ²", ":#=.-x-u2")
 _TONES = {"good": "green", "bad": "bold red", "quiet": "dim", "": ""}
 # The shades tell the parts apart where there is no colour.
 _PARTS = {
@@ -33,7 +34,10 @@ _PARTS = {
 
 def show(report: Report, console: Console | None = None) -> None:
     console = console or Console()
-    console.print(Group(*_renderables(report)), width=min(console.width, _WIDTH))
+    with console.capture() as capture:
+        console.print(Group(*_renderables(report)), width=min(console.width, _WIDTH))
+    text = capture.get().translate(_ASCII) if console.options.ascii_only else capture.get()
+    console.print(Text.from_ansi(text), end="", soft_wrap=True)
 
 
 def table(content: Table) -> RichTable:

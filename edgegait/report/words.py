@@ -23,6 +23,8 @@ def count(value: float) -> str:
 
 
 def milliseconds(value: float) -> str:
+    if value < 0.1:
+        return f"{figure(value * 1000)} µs"
     return f"{figure(value / 1000)} s" if value >= 10_000 else f"{figure(value)} ms"
 
 
