@@ -8,6 +8,7 @@ import numpy as np
 from edgegait.ops.machines import Levels
 from edgegait.ops.trees import Forest, Trees
 
+_MANY_TREES = 16  # Their rounding errors average out, so coarser probabilities serve, and more leaves are shared.
 _SPLITS_PER_FEATURE = 16  # With fewer, levels save little, and the thresholds say too little about the data.
 _MOST_CROWDING = 6e-4  # At this, about one answer in 200 changes, for a forest whose votes are often close.
 _TAIL = 0.004  # Of a feature's thresholds, at each end: outliers that would coarsen the grid, and are clipped to it.
@@ -27,7 +28,7 @@ def pack_leaves(op: Forest, trees: Trees) -> tuple[Forest, Trees]:
     if leaves.dtype.kind != "f":
         return op, trees
     if leaves.min() >= 0 and np.allclose(leaves.sum(1), 1):
-        step, dtype = 1 / 255, "uint8"
+        step, dtype = 1 / (31 if len(trees.roots) >= _MANY_TREES else 255), "uint8"
     else:
         middle = (leaves.min(0) + leaves.max(0)) / 2
         turns = bias.size // leaves.shape[1]
@@ -48,7 +49,9 @@ def choose_grid(op: Forest, trees: Trees, features: int) -> Grid | None:
     if op.learned_missing or too_few or not np.isfinite(trees.thresholds).all():
         return None
     # A split is stored in whole bytes, with two flags, a feature and a leaf. The bits that they leave cost nothing.
-    spare = -(2 + (features - 1).bit_length() + (len(trees.leaves) - 1).bit_length()) % 8
+    entries = int(np.count_nonzero(trees.leaves))
+    leaf_places = entries if 0 < 2 * entries < trees.leaves.size else len(trees.leaves)
+    spare = -(2 + (features - 1).bit_length() + (leaf_places - 1).bit_length()) % 8
     for bits in (8 + spare, 16):
         grid = _grid(trees, features, bits)
         if crowding(trees, grid) <= _MOST_CROWDING:

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from edgegait.backends.c import text
-from edgegait.backends.c.assembly import Routine
+from edgegait.backends.c.assembly import Routine, pieces
 from edgegait.backends.c.kernel import Kernel, constant_bytes, kernels_for
 from edgegait.backends.c.kernels.rows import Rows, narrowed
 from edgegait.backends.c.unit import Unit
@@ -94,9 +94,11 @@ class _Distances:
 def levels(node: Node) -> Iterator[Kernel]:
     def code(c: Unit) -> str:
         coefficients = np.stack([tensor.values for tensor in node.inputs[1:]], 1)
-        return c.render("machines.levels", node=node, coefficients=c.table("coefficients", coefficients))
+        level = c.define(node.op, "level", lambda name: text.indent(c.render("machines.level", name=name, op=node.op)))
+        table, loops = c.table("coefficients", coefficients), pieces(node.output.size, _LANES)
+        return c.render("machines.levels", level=level, coefficients=table, pieces=loops)
 
-    yield Kernel("scale each feature", code, 16 * node.output.size, 60 + constant_bytes(node))
+    yield Kernel("scale each feature", code, 14 * node.output.size, 200 + constant_bytes(node))
 
 
 @kernels_for(machines.Rbf)

@@ -6,6 +6,7 @@ import numpy as np
 
 from edgegait.backends.c import text
 from edgegait.backends.c.kernel import Code, Kernel, kernels_for
+from edgegait.backends.c.kernels.rows import unrolling
 from edgegait.backends.c.unit import Unit
 from edgegait.ir import Node
 from edgegait.ops import signal
@@ -29,12 +30,11 @@ _TYPICAL_SHARERS = 6  # The cost model sees one node at a time, so each bears a 
 def _shared(node: Node, block: str, *arguments: str, **context: Hashable) -> Code:
     """Code that calls the routine which this block defines."""
     samples = node.inputs[0].shape[0]
-    lanes = next(count for count in (5, 4, 3, 2, 1) if samples % count == 0)  # Of loops, which -Os does not unroll.
     call = ", ".join([*(f"x{index}" for index in range(len(node.inputs))), "y", *arguments])
 
     def code(c: Unit) -> str:
         def routine(name: str) -> str:
-            known = {"name": name, "samples": samples, "lanes": lanes, "op": node.op, "signal": signal}
+            known = {"name": name, "samples": samples, "lanes": unrolling(samples), "op": node.op, "signal": signal}
             return text.indent(c.render(f"signal.{block}", **known, **context))
 
         return f"{c.define((block, samples, *context.values()), block.lower(), routine)}({call});"

@@ -7,18 +7,18 @@ distance, to its second subtree. A packed split of a forest that votes takes thr
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import cached_property, lru_cache
+from functools import cached_property, lru_cache, partial
 from typing import NamedTuple
 
 import numpy as np
 
 from edgegait.backends.c.kernel import Kernel, kernels_for
-from edgegait.backends.c.kernels.rows import Rows, narrowed
+from edgegait.backends.c.kernels.rows import Rows, narrowed, unrolling
 from edgegait.backends.c.unit import Unit
 from edgegait.ir import Node
 from edgegait.ops.trees import Forest, Trees
 
-_CYCLES_PER_SPLIT = {"int16": 15, "float32": 24}
+_CYCLES_PER_SPLIT = {"int16": 14, "float32": 24}
 
 
 class _Field(NamedTuple):
@@ -48,6 +48,10 @@ class _Stream:
     trees: Trees
 
     @cached_property
+    def leaves(self) -> Rows:
+        return Rows(self.trees.leaves)
+
+    @cached_property
     def leaf_children(self) -> np.ndarray:
         return (self.trees.children < 0).sum(1)
 
@@ -73,7 +77,7 @@ class _Stream:
 
     @cached_property
     def fields(self) -> dict[str, _Field]:
-        trees, leaf_bits = self.trees, (len(self.trees.leaves) - 1).bit_length()
+        trees, leaf_bits = self.trees, int(self.leaves.places[-1]).bit_length()
         is_float = trees.thresholds.dtype.kind == "f"
         threshold_bits = 32 if is_float else int(np.maximum(trees.thresholds, ~trees.thresholds).max()).bit_length() + 1
         fields = {"kind": _Field(0, 2)}
@@ -97,10 +101,16 @@ class _Stream:
         return np.array([self.fields[last].end_byte for last in ("distance", "leaf", "other_leaf")])
 
     @property
+    def fits_a_word(self) -> bool:
+        """Whether one load gives all of a split that has no leaf."""
+        return self.split_bytes[0] <= 4 and self.fields["feature"].bits > 0
+
+    @property
     def size_bytes(self) -> int:
         return int(self.split_bytes[self.leaf_children].sum()) + 3  # A read may pass the last split's end.
 
-    def encode(self) -> tuple[np.ndarray, np.ndarray]:
+    @cached_property
+    def encoded(self) -> tuple[np.ndarray, np.ndarray]:
         """The bytes, and where each tree starts."""
         trees, own = self.trees, self.split_bytes[self.leaf_children]
         (first, second), sizes = trees.children.T, self.subtree_sums(own)
@@ -114,8 +124,8 @@ class _Stream:
             "feature": trees.features,
             "missing": trees.missing,
             "threshold": trees.thresholds.view(f"u{trees.thresholds.itemsize}"),
-            "leaf": np.maximum(~np.where(first < 0, first, second), 0),
-            "other_leaf": np.where(self.leaf_children == 2, ~second, 0),
+            "leaf": self.leaves.places[np.maximum(~np.where(first < 0, first, second), 0)],
+            "other_leaf": self.leaves.places[np.where(self.leaf_children == 2, ~second, 0)],
             "distance": np.where(self.leaf_children == 0, distances, 0),
         }
         bits = np.zeros((len(own), 8 * self.split_bytes.max()), np.uint8)
@@ -140,13 +150,15 @@ def _stream(node: Node) -> _Stream:
 @kernels_for(Forest)
 def forest(node: Node) -> Iterator[Kernel]:
     stream = _stream(node)
-    trees, leaves = stream.trees, Rows(stream.trees.leaves)
+    trees, leaves = stream.trees, stream.leaves
 
-    def code(c: Unit) -> str:
-        splits, roots = stream.encode()
+    def code(c: Unit, tuned: bool = False) -> str:
+        splits, roots = stream.encoded
         return c.render(
             "trees.forest",
             op=node.op,
+            tuned=tuned,
+            unrolling=unrolling,
             stream=stream,
             splits=c.table("splits", splits),
             roots=c.table("roots", roots),
@@ -163,6 +175,7 @@ def forest(node: Node) -> Iterator[Kernel]:
         code,
         cycles + 15 * trees.bias.size,
         flash_bytes=stream.size_bytes + leaves.flash_bytes + 4 * len(trees.roots) + trees.bias.nbytes + 220,
+        tuned=partial(code, tuned=True) if stream.fits_a_word else None,
         scratch_bytes=trees.bias.nbytes,
         flash_reads=len(trees.roots) * depth,
     )
