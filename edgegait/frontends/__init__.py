@@ -22,6 +22,7 @@ _FRONT_ENDS = {
     "sklearn": (".skops", ".pkl", ".pickle", ".joblib"),
     "native": (".egm",),
 }
+_LFS_POINTER = b"version https://git-lfs"
 SUFFIXES = {suffix: name for name, suffixes in _FRONT_ENDS.items() for suffix in suffixes}
 
 
@@ -85,14 +86,16 @@ def _from_file(path: Path, trust: bool, arch: str | None, input_shape: Shape | N
         if not is_model(path):
             raise InputError(f"it is neither a SavedModel folder nor a file that ends in {', '.join(SUFFIXES)}")
         limits.check_file(path)
+        if path.is_file() and path.stat().st_size < 1024 and path.read_bytes().startswith(_LFS_POINTER):
+            raise InputError("it is a Git LFS pointer, not the model; run git lfs pull")
         model = _front_end(name := _format(path)).load(path, **options.get(name, {}))
         limits.check_graph(model.graph)
     except InputError as error:
         raise error if str(path) in str(error) else InputError(f"{path}: {error}") from error.__cause__
     except EdgegaitError:
         raise
-    except OSError as error:
-        raise InputError(f"cannot read {path}: {error.strerror or error}") from error
+    except PermissionError as error:
+        raise InputError(f"cannot read {path}: {error.strerror}") from error
     except Exception as error:  # The libraries that parse these formats meet damage with errors of every class.
         raise InputError(f"{path} is damaged, or is not what its name says: {summary(error)}") from error
     return replace(model, path=path)

@@ -15,7 +15,7 @@ from edgegait.frontends import limits
 from edgegait.ir import Builder, Op, Tensor, constant
 from edgegait.ops.activations import Clamp, LeakyRelu, Sqrt
 from edgegait.ops.arithmetic import Add, Binary, Divide, Multiply, Subtract
-from edgegait.ops.common import Pads, require
+from edgegait.ops.common import Pads
 from edgegait.ops.linear import Dense
 from edgegait.ops.movement import Pad, Reshape, Select, Slice, Transpose
 from edgegait.ops.pooling import Reduce
@@ -69,10 +69,11 @@ class Emitter:
         result = function(self.reshape(moved, (*moved.shape[: -len(chosen)], -1)))
         return self.transpose(self.reshape(result, moved.shape), np.argsort(order))
 
-    def take(self, x: Tensor, axis: int, indices: Sequence[int]) -> Tensor:
+    def take(self, x: Tensor, axis: int, indices: Sequence[int] | np.ndarray) -> Tensor:
         """Keep these indices of one axis."""
         axis = normalize_axis_index(axis, len(x.shape))
-        require(len(indices), "it gives an empty tensor")
+        if not len(indices):
+            raise Refused("it gives an empty tensor")
         step = int(indices[1] - indices[0]) if len(indices) > 1 else 1
         if step == 0 or np.any(np.diff(indices) != step):
             return self.add(Select(axis, tuple(map(int, indices))), x)

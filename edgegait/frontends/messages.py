@@ -8,7 +8,7 @@ import warnings
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, redirect_stderr, redirect_stdout
 
-NEEDS_SHAPE = "the shape of one sample is needed: pass --input-shape (such as 100,6), or --data"
+NEEDS_SHAPE = "the shape of one sample is needed: pass --input-shape (such as 100,6), or --data with an .npz"
 NEEDS_TRUST = "so opening it could run code. If you trust its author, pass --trust"
 EARLY_RESET = ("its reset gate acts before the recurrent product", "in Keras, train it with reset_after=True")
 STATEFUL = (

@@ -3,6 +3,7 @@
 import numpy as np
 
 from edgegait.ir import Graph, Node, Tensor, constant
+from edgegait.ops.activations import Pointwise
 from edgegait.ops.arithmetic import Multiply
 from edgegait.ops.common import RELU, UNBOUNDED
 from edgegait.ops.linear import Conv, Dense, Linear
@@ -11,6 +12,8 @@ from edgegait.ops.normalization import LayerNorm
 from edgegait.ops.pooling import AveragePool, Pool, Reduce
 from edgegait.ops.recurrent import Recurrent
 from edgegait.passes.peephole import Peephole, apply, is_affine
+
+_REACH_NODES = 4  # How far back a dense layer looks for a transpose.
 
 
 def fold(graph: Graph) -> Graph:
@@ -91,14 +94,20 @@ def _into_later_layer(peephole: Peephole, node: Node) -> Tensor | None:
     return peephole.builder.like(node, peephole.reshape(node, source, x.shape), weights, *others)
 
 
-def _unpermuted(peephole: Peephole, origin: Node, x: Tensor) -> tuple[Tensor, np.ndarray]:
+def _unpermuted(peephole: Peephole, x: Tensor, reach: int = _REACH_NODES) -> tuple[Tensor, np.ndarray]:
     """The same channels without a transpose, and the place that each has there."""
     channels, flatten = x.shape[-1], peephole.producer(x, Reshape)
     if transpose := peephole.producer(flatten.inputs[0] if flatten else x, Transpose):
         (source,) = transpose.inputs
         rows = transpose.op.forward(np.arange(source.size).reshape(1, *source.shape)).reshape(-1, channels)
         if np.all(rows == rows[0] + np.arange(0, source.size, channels)[:, None]):
-            return peephole.reshape(origin, source, x.shape), rows[0]
+            return peephole.reshape(transpose, source, x.shape), rows[0]
+    node = peephole.feeder(x)
+    if reach and node and (isinstance(node.op, Pointwise) or node.op == Concat(len(x.shape) - 1)):
+        parts, places = zip(*(_unpermuted(peephole, part, reach - 1) for part in node.inputs), strict=True)
+        if parts != node.inputs:
+            starts = np.cumsum([0, *map(len, places[:-1])])
+            return peephole.add(node, node.op, *parts), np.concatenate(list(map(np.add, starts, places)))
     return x, np.arange(channels)
 
 
@@ -107,12 +116,7 @@ def _permutation_into_weights(peephole: Peephole, node: Node) -> Tensor | None:
     if not isinstance(node.op, Dense | Recurrent):
         return None
     x, weights, *others = node.inputs
-    join = peephole.feeder(x, Concat)
-    join = join if join and join.op == Concat(len(x.shape) - 1) else None
-    parts, places = zip(*(_unpermuted(peephole, node, part) for part in (join.inputs if join else [x])), strict=True)
-    if parts == (join.inputs if join else (x,)):
+    source, places = _unpermuted(peephole, x)
+    if source is x:
         return None
-    starts = np.cumsum([0, *map(len, places)])
-    columns = np.argsort(np.concatenate([start + place for start, place in zip(starts, places, strict=False)]))
-    x = peephole.add(join, join.op, *parts) if join else parts[0]
-    return peephole.builder.like(node, x, _like(weights, weights.values[:, columns]), *others)
+    return peephole.builder.like(node, source, _like(weights, weights.values[:, np.argsort(places)]), *others)

@@ -82,7 +82,7 @@ def _unshaped(peephole: Peephole, x: Tensor) -> Tensor:
 
 
 def _is_square(peephole: Peephole, square: Tensor | None, x: Tensor) -> bool:
-    node = square and peephole.producer(square)
+    node = peephole.producer(square) if square else None
     return node is not None and node.op == Multiply() and node.inputs == (x, x)
 
 

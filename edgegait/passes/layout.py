@@ -30,7 +30,7 @@ def settle_layout(graph: Graph) -> Graph:
         candidate = _Layout(graph).run(order)
         if best is None or _moved_values(candidate) < _moved_values(best):
             best = candidate
-        if not _moved_values(best) or graph.is_quantized:
+        if not _moved_values(best):
             break
     return best or graph
 
@@ -50,13 +50,13 @@ class _Layout:
         self.moves: dict[tuple[Op, Tensor], Tensor] = {}
 
     def run(self, input_order: Frame) -> Graph:
-        source, core = self.graph.input, int8_core(self.graph) or ()
+        source, core = self.graph.input, int8_core(self.graph)
+        # Callers see the int8 edges, so those keep their layout.
+        edges = (self.graph.producer[core[0]], self.graph.consumers[core[1]][-1]) if core else ()
         self.views[source] = View.of(self.builder.input)
         self.views[source] = View.framed(self.arranged(source, input_order), source.shape, input_order)
         for node in self.graph.nodes:
-            # Callers see the int8 edges, so those keep their layout.
-            is_edge = bool(core) and (node.output is core[0] or node.output is self.graph.consumers[core[1]][-1].output)
-            self.views[node.output] = (None if is_edge else self.lazily(node)) or self.literally(node)
+            self.views[node.output] = (None if node in edges else self.lazily(node)) or self.literally(node)
         return self.builder.finish(self.stored(self.views[self.graph.output]))
 
     def move(self, op: Reshape | Transpose, x: Tensor) -> Tensor:

@@ -3,7 +3,6 @@
 import hashlib
 import math
 from collections.abc import Hashable
-from dataclasses import replace
 
 import numpy as np
 
@@ -111,7 +110,7 @@ def _share(graph: Graph) -> Graph:
     def rule(builder: Builder, node: Node, _: Node) -> Tensor:
         key = (node.op, tuple(map(shared, node.inputs)), node.output.quant)
         if key not in known:
-            known[key] = builder.like(replace(node))
+            known[key] = builder.like(node)
         return known[key]
 
     return rewrite(graph, rule)

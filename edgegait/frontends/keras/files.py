@@ -5,6 +5,7 @@ import shutil
 import tempfile
 import zipfile
 from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -14,12 +15,13 @@ import keras
 from edgegait.errors import InputError, Refusal, UnsupportedError
 from edgegait.frontends import limits
 from edgegait.frontends.keras.registry import rules
-from edgegait.frontends.messages import NEEDS_TRUST
+from edgegait.frontends.keras.rules.pointwise import hard_sigmoid_of_keras_2
+from edgegait.frontends.messages import NEEDS_TRUST, quietly
 
 _MODELS = ("Functional", "Model", "Sequential", "InputLayer")
 _HOLD_CODE = ("Lambda", "TFSMLayer", "TorchModuleWrapper", "JaxLayer", "FlaxLayer")
 _READ_FILES = ("IntegerLookup", "StringLookup", "TextVectorization")
-_ARGUMENTS_OF_KERAS_2 = {
+_UNUSED_ARGUMENTS = {
     "LSTM": "time_major",
     "GRU": "time_major",
     "DepthwiseConv1D": "groups",
@@ -33,42 +35,45 @@ _ARGUMENTS_OF_KERAS_2 = {
 
 def read(path: Path, trust: bool) -> Any:
     is_archive = zipfile.is_zipfile(path)
-    _examine(_archive_config(path) if is_archive else _legacy_config(path), trust)
-    classes = {} if is_archive else {name: _without(name, old.split()) for name, old in _ARGUMENTS_OF_KERAS_2.items()}
-    with tempfile.TemporaryDirectory() as folder:
+    config = _archive_config(path) if is_archive else _legacy_config(path)
+    _examine(config, trust)
+    with tempfile.TemporaryDirectory() as folder, quietly():
         # Keras goes by the suffix, in lower case.
-        copy = shutil.copy(path, Path(folder, "model.keras" if is_archive else "model.h5"))
-        with keras.StatelessScope(initialize_variables=False):  # Finds sizes that no weights back, unallocated.
-            keras.saving.load_model(copy, classes, compile=False, safe_mode=not trust)
-        return keras.saving.load_model(copy, classes, compile=False, safe_mode=not trust)
+        copy = shutil.copyfile(path, Path(folder, "model.keras" if is_archive else "model.h5"))
+        if not is_archive:
+            _modernise(copy, config)
+        functions = {hard_sigmoid_of_keras_2.__name__: hard_sigmoid_of_keras_2}
+        load = partial(keras.saving.load_model, copy, functions, compile=False, safe_mode=not trust)
+        if not any(_settings(entry).get("stateful") for entry in _objects(config)):  # Those always allocate.
+            with keras.StatelessScope(initialize_variables=False):  # Finds sizes that no weights back, unallocated.
+                load()
+        return load()
 
 
-def _without(name: str, arguments: list[str]) -> type:
-    """A layer class that ignores arguments which Keras 2 saved without using them."""
-    base = getattr(keras.layers, name)
-
-    def from_config(_: type, config: dict[str, Any]) -> Any:
-        return base.from_config({key: value for key, value in config.items() if key not in arguments})
-
-    return type(name, (base,), {"from_config": classmethod(from_config)})
+def _modernise(path: Path, config: Any) -> None:
+    """Drop the arguments that Keras 3 rejects, and keep the meaning of the one function that it changed."""
+    with h5py.File(path, "r+") as file:
+        is_keras_2 = str(file.attrs.get("keras_version")).lstrip("b'").startswith("2")
+        for entry in _objects(config):
+            for argument in _UNUSED_ARGUMENTS.get(entry["class_name"], "").split():
+                entry["config"].pop(argument, None)
+            if is_keras_2 and _settings(entry).get("activation") == "hard_sigmoid":
+                entry["config"]["activation"] = hard_sigmoid_of_keras_2.__name__
+        file.attrs["model_config"] = json.dumps(config)
 
 
 def _check_weights(file: h5py.File) -> None:
-    sizes = []
-
-    def check(name: str, link: Any) -> None:
+    links: dict[str, Any] = {}
+    file.visititems_links(links.__setitem__)
+    total_bytes = 0
+    for name, link in links.items():
         item = file[name] if isinstance(link, h5py.HardLink) else None
         if item is None or (isinstance(item, h5py.Dataset) and (item.external or item.is_virtual)):
             raise InputError(f"{name} refers to data elsewhere")
         if isinstance(item, h5py.Dataset):
             limits.check_shape(name, item.shape)
-            sizes.append(item.nbytes)
-
-    links: dict[str, Any] = {}
-    file.visititems_links(links.__setitem__)
-    for name, link in links.items():
-        check(name, link)
-    limits.check_bytes("its weights", sum(sizes))
+            total_bytes += item.nbytes
+    limits.check_bytes("the model's weights", total_bytes)
 
 
 def _archive_config(path: Path) -> Any:
@@ -95,6 +100,10 @@ def _objects(value: Any) -> Iterator[dict[str, Any]]:
         yield from _objects(inner)
 
 
+def _settings(entry: dict[str, Any]) -> dict[str, Any]:
+    return entry["config"] if isinstance(entry.get("config"), dict) else {}
+
+
 def _examine(config: Any, trust: bool) -> None:
     objects = list(_objects(config))
     limits.check_node_count(len(objects) // 10)  # A layer holds initializers, policies and tensors too.
@@ -103,9 +112,9 @@ def _examine(config: Any, trust: bool) -> None:
             raise InputError(f"it has a {entry['class_name'].strip('_')} layer, {NEEDS_TRUST}")
         if entry["class_name"] in _READ_FILES:
             raise UnsupportedError(_refusal(entry, "it works on text or categories", "save the model without it"))
-        if isinstance(entry.get("config"), dict) and entry["config"].get("time_major"):
+        if _settings(entry).get("time_major"):
             raise UnsupportedError(_refusal(entry, "it is time-major", "train it with time_major=False"))
-    nested = (entry["config"].get("layers", ()) for entry in objects if entry["class_name"] in _MODELS)
+    nested = (_settings(entry).get("layers", ()) for entry in objects if entry["class_name"] in _MODELS)
     layers = [config, *(layer for group in nested for layer in group)]
     unknown = [layer for layer in layers if layer["class_name"] not in (*rules(), *_MODELS, "Lambda")]
     if any(
@@ -116,4 +125,4 @@ def _examine(config: Any, trust: bool) -> None:
 
 
 def _refusal(entry: dict[str, Any], reason: str, remedy: str) -> Refusal:
-    return Refusal(str(entry["config"].get("name", "model")), entry["class_name"], reason, remedy)
+    return Refusal(str(_settings(entry).get("name", "model")), entry["class_name"], reason, remedy)

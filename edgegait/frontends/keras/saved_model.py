@@ -1,5 +1,6 @@
 """TensorFlow functions, which TensorFlow's own converter turns into TFLite for that front end to read."""
 
+import re
 import tempfile
 from collections.abc import Callable, Iterator
 from dataclasses import replace
@@ -25,7 +26,7 @@ _HARMLESS = {
     *("AssignAddVariableOp", "AssignSubVariableOp", "ResourceGather", "RandomStandardNormal"),
 }
 _SAVING = {"SaveV2", "MergeV2Checkpoints"}
-_STATELESS_BUT_UNSAFE = ("Py", "File", "Debug", "Immutable", "Dataset", "Xla")
+_STATELESS_BUT_UNSAFE = re.compile("Py|File(?!name)|Debug|Immutable|Dataset|Xla")
 
 
 def batching(declared: Any, given: Shape | None) -> Batching:
@@ -79,22 +80,22 @@ def load(folder: Path, trust: bool, input_shape: Shape | None) -> Model:
 
 
 def _unsafe_operators(meta: Any) -> Iterator[str]:
-    """Every SavedModel can save itself. That is harmless as long as nothing else can call the part that does."""
-    graph, saver = meta.graph_def, meta.saver_def.save_tensor_name.partition(":")[0]
-    bodies = {function.signature.name: function.node_def for function in graph.library.function}
-    others = [node for node in graph.node if node.name != saver]
-    mentions = b"".join(part.SerializeToString() for part in (*others, meta.object_graph_def))
-    mentions += b"".join(node.SerializeToString() for body in bodies.values() for node in body)
+    bodies = {function.signature.name: function.node_def for function in meta.graph_def.library.function}
+    for name, body in {"": meta.graph_def.node, **bodies}.items():
+        for operator in sorted({node.op for node in body} - _HARMLESS - bodies.keys()):
+            definition = op_def_registry.get(operator)
+            is_unsafe = not definition or definition.is_stateful or _STATELESS_BUT_UNSAFE.search(operator)
+            if is_unsafe and not (operator in _SAVING and _is_only_for_saving(meta, name)):
+                yield operator
+
+
+def _is_only_for_saving(meta: Any, function: str) -> bool:
+    """Every SavedModel can save itself. That is harmless if nothing but its saver can reach the part that does."""
+    saver = meta.saver_def.save_tensor_name.partition(":")[0]
+    others = [node for node in meta.graph_def.node if node.name != saver]
     entries = [meta.saver_def.restore_op_name, *(name for node in others for name in node.input)]
     entries += (output.name for signature in meta.signature_def.values() for output in signature.outputs.values())
-    is_saver_idle = saver not in (
-        entry.lstrip("^").partition(":")[0] for entry in entries
-    ) and not meta.collection_def.keys() & {"saved_model_main_op", "legacy_init_op"}
-    for name, body in {"": graph.node, **bodies}.items():
-        for operator in {node.op for node in body} - _HARMLESS - bodies.keys():
-            if operator in _SAVING and is_saver_idle and name.encode() not in mentions:
-                continue
-            definition = op_def_registry.get(operator)
-            is_named_so = any(word in operator for word in _STATELESS_BUT_UNSAFE) and operator != "ShardedFilename"
-            if not definition or definition.is_stateful or is_named_so:
-                yield operator
+    entries += (name for collection in meta.collection_def.values() for name in collection.node_list.value)
+    callers = (*others, meta.object_graph_def, *(n for f in meta.graph_def.library.function for n in f.node_def))
+    is_called = any(function.encode() in caller.SerializeToString() for caller in callers)
+    return not is_called and saver not in (entry.lstrip("^").partition(":")[0] for entry in entries)

@@ -10,13 +10,13 @@ from typing import Any
 import numpy as np
 import onnx
 
-from edgegait.errors import EdgegaitError, InputError
+from edgegait.errors import EdgegaitError, InputError, Refusal, UnsupportedError
 from edgegait.frontends import limits
 from edgegait.frontends.batching import Batching, Runtime, output_batch_axis
 from edgegait.frontends.messages import NEEDS_SHAPE
 from edgegait.frontends.onnx import reading
 from edgegait.frontends.onnx.importer import Importer, live_inputs
-from edgegait.ir import Graph, Shape
+from edgegait.ir import Graph, Shape, evaluate
 from edgegait.model import Model
 
 Sizes = list[int | None]  # None for an axis of any size.
@@ -73,23 +73,30 @@ def _model(proto: onnx.ModelProto, input_shape: Shape | None, runtime: Runtime |
         except EdgegaitError as error:
             errors.append(error)
             continue
-        if confirmed := _confirmed(batching, probed_size, runtime):
-            return Model(graph, confirmed.source(runtime, graph.output.shape), "ONNX", notes=notes)
+        if not (confirmed := _confirmed(batching, probed_size, runtime)):
+            continue
+        source = confirmed.source(runtime, graph.output.shape)
+        if confirmed.size > 1:
+            _require_agreement(graph, source, confirmed.size)
+        if confirmed.axis is None:
+            notes += (f"The input has no batch axis, so all of {list(confirmed.shape)} is one sample.",)
+        return Model(graph, source, "ONNX", notes=notes)
     shown = ", ".join(str(size or "?") for size in sizes)
     raise errors[0] if errors else InputError(f"its input is [{shown}], and {NEEDS_SHAPE}")
 
 
 def _readings(sizes: Sizes, given: Shape | None) -> Iterator[tuple[Batching, int]]:
     """Each way to cut the input into samples, the usual one first, with the batch size at which to test it."""
-    if (whole := _filled(sizes, given)) and given and len(given) == len(sizes):
-        yield Batching(whole, 0 if whole[0] == 1 else None), 1
+    whole = _filled(sizes, given)
+    if given and whole == given and (given[0] == 1 or sizes[0]):
+        yield Batching(given, 0 if given[0] == 1 else None), 1
         return
     for axis, size in enumerate(sizes[: 2 if len(sizes) > 2 else 1]):
         if (sample := _filled(sizes[:axis] + sizes[axis + 1 :], given)) is not None:
             yield Batching((*sample[:axis], size or 1, *sample[axis:]), axis), size or 2
             if size == 1:
                 return
-    if (whole := _filled(sizes, None)) is not None:
+    if whole is not None:
         yield Batching(whole, None), 1
 
 
@@ -109,3 +116,15 @@ def _confirmed(batching: Batching, probed_size: int, runtime: Runtime) -> Batchi
         axis = output_batch_axis(runtime, tuple(shape), batching.axis)
         return None if axis is None else replace(batching, output_axis=axis)
     return batching
+
+
+def _require_agreement(graph: Graph, source: Runtime, batch_size: int) -> None:
+    """Where a reshape merges a fixed batch with another axis, shapes alone may not tell which is which."""
+    x = np.random.default_rng(0).standard_normal((2, *graph.input.shape), np.float32)
+    with suppress(ValueError):
+        expected = source(x)
+        tolerance = (0.1 if graph.is_quantized else 1e-3) * np.nanmax(np.abs(expected))
+        if np.allclose(evaluate(graph, x), expected, 0, tolerance, equal_nan=True):
+            return
+    reason = f"its batch of {batch_size} is built into its constants"
+    raise UnsupportedError(Refusal("model", "Input", reason, "export it with a batch of 1"))

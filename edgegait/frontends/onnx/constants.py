@@ -67,6 +67,6 @@ def fold(node: onnx.NodeProto, inputs: Mapping[str, Value], opset: int) -> list[
 
     from onnx.reference import ReferenceEvaluator
 
-    ends = [[helper.make_empty_tensor_value_info(name) for name in names] for names in (inputs, node.output)]
-    evaluator = ReferenceEvaluator(helper.make_graph([node], "constant", *ends), opsets={"": opset})
+    given, wanted = ([helper.make_empty_tensor_value_info(name) for name in names] for names in (inputs, node.output))
+    evaluator = ReferenceEvaluator(helper.make_graph([node], "constant", given, wanted), opsets={"": opset})
     return list(map(np.asarray, evaluator.run(None, dict(inputs))))

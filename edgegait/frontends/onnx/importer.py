@@ -1,10 +1,8 @@
 """The walk over an ONNX graph. It carries on past a refused node, so that one run names every problem."""
 
-import math
+import inspect
 from collections.abc import Sequence
 from contextlib import suppress
-from itertools import accumulate
-from operator import mul
 from typing import Any
 
 import numpy as np
@@ -16,9 +14,10 @@ from edgegait.frontends.batching import Batching
 from edgegait.frontends.emitter import Emitter, Refused, Value
 from edgegait.frontends.messages import STATEFUL
 from edgegait.frontends.onnx import constants, qdq, reading
+from edgegait.frontends.onnx.fixed_batch import FixedBatch
 from edgegait.frontends.onnx.names import layer_name
 from edgegait.frontends.onnx.registry import Layer, rules
-from edgegait.ir import Builder, Graph, Shape, Tensor, verify
+from edgegait.ir import Builder, Graph, Tensor, verify
 
 _QDQ = "quantize to the QDQ format, or compile the float model"
 _LOOP = "compile the PyTorch or Keras model itself, or export its recurrent layers as LSTM or GRU nodes"
@@ -61,12 +60,14 @@ class Importer:
         self.builder, self.scales = Builder(batching.sample_shape), qdq.Scales()
         self.values: dict[str, Value | None] = {}  # None where a refused node left even the shape unknown.
         self.refusals: list[Refusal] = []
-        self._batched_shapes = constants.all_shapes(proto) if batching.size > 1 else {}
+        self._fixed_batch = FixedBatch(proto, batching.size)
         self._constant_bytes = 0
 
     def run(self) -> tuple[Graph, tuple[str, ...]]:
         """The graph, and notes for the report."""
         first, *others = live_inputs(self.proto)
+        if 0 in self.batching.shape:
+            raise InputError("its input is empty")
         self.values |= dict.fromkeys(other.name for other in others)
         self.values[first.name] = Emitter(self.builder, "input").reshape(self.builder.input, self.batching.single_shape)
         self._walk(self.proto.graph)
@@ -169,23 +170,15 @@ class Importer:
         if not fitting:
             extra = next(index for index in computed if index not in rules()[node.op_type][0].activations)
             raise Refused(f"its input {_formal(layer, 'inputs', extra)} is computed at run time, and must be constant")
-        if node.op_type == "Reshape" and self._batched_shapes.keys() >= {node.input[0], node.output[0]}:
-            before, after = self._batched_shapes[node.input[0]], self._batched_shapes[node.output[0]]
-            inputs[1] = np.array(_single(inputs[0].shape, before, after, self.batching.size))
-        result = fitting[0].function(layer, *inputs, **constants.attributes(node))
+        inputs = self._fixed_batch.for_one_sample(node, inputs)
+        function, attributes = fitting[0].function, constants.attributes(node)
+        known = inspect.getfullargspec(function)
+        if not known.varkw and (unknown := attributes.keys() - {*known.args, *known.kwonlyargs}):
+            raise Refused(f"its attribute {min(unknown)} is not supported")
+        result = function(layer, *inputs, **attributes)
         return result if isinstance(result, list) else [result]
 
 
 def _formal(layer: Layer, side: str, position: int) -> str:
     """The name that ONNX's documentation gives an input or an output."""
     return getattr(onnx.defs.get_schema(layer.node.op_type, layer.opset), side)[: position + 1][-1].name
-
-
-def _single(shape: Shape, before: Shape, after: Shape, batch: int) -> Shape:
-    """What a reshape from `before` to `after`, written for a fixed batch, does to one sample of `shape`."""
-    axis = next(axis for axis, size in enumerate(before) if size != shape[axis])
-    ends = accumulate(after, mul)
-    holders = [at for at, end in enumerate(ends) if end > math.prod(before[:axis]) and after[at] % batch == 0]
-    if before[axis] > batch:  # The batch was merged with another axis, perhaps as the inner one.
-        holders.sort(key=lambda at: after[at] != batch)
-    return tuple(size // batch if at == holders[0] else size for at, size in enumerate(after))

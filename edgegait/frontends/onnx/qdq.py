@@ -7,6 +7,7 @@ Each operator that then lies between two snaps becomes an int8 node with the fil
 from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass
+from itertools import zip_longest
 from typing import Any
 
 import numpy as np
@@ -93,9 +94,11 @@ class Scales:
         to = constants.attributes(layer.node).get("to")
         if to is not None and onnx.helper.tensor_dtype_to_np_dtype(to) == dtype:
             return x
-        if len(bounds) != 2 or not all(isinstance(bound, np.ndarray) for bound in bounds):
+        if to is not None or any(isinstance(bound, Tensor) for bound in bounds):
             raise Refused("it computes on integers")
-        low, high = quant.dequantize(np.array(bounds, np.int64).ravel() - _shift(dtype)).tolist()
+        widest = np.iinfo(dtype).min, np.iinfo(dtype).max
+        steps = [limit if bound is None else bound.item() for limit, bound in zip_longest(widest, bounds)]
+        low, high = quant.dequantize(np.array(steps) - _shift(dtype)).tolist()
         return layer.add(Snap(quant), layer.add(Clamp((low, high)), x))
 
 

@@ -15,6 +15,7 @@ from typing import Any
 
 import numpy as np
 import torch
+from numpy._core import multiarray
 
 from edgegait.errors import InputError
 from edgegait.frontends import limits, onnx
@@ -35,8 +36,8 @@ _PLAIN_DATA: list[Any] = [
     np.ndarray,
     *(type(np.dtype(code)) for code in "?ilqfdU"),
     *(
-        (function, f"{package}.multiarray.{function.__name__}")
-        for function in (np.float64().__reduce__()[0], np.empty(0).__reduce__()[0])
+        (getattr(multiarray, name), f"{package}.multiarray.{name}")
+        for name in ("scalar", "_reconstruct")
         for package in ("numpy.core", "numpy._core")
     ),
 ]

@@ -28,7 +28,8 @@ _DOCUMENTS = (
 _EXAMPLE = "data/sample_inputs/model.pt"
 _NAME = r"[\w.]*"
 _FUNCTIONS = "Add|Mul|Integer|Symbol|FloorDiv|CleanDiv|Mod|PythonMod|Max|Min|Equality|Unequality|GreaterThan|LessThan"
-_TREE = r'(?:[\[\]{}:, \d]|null|"(?:type|context|children_spec|null|builtins\.(?:tuple|list|dict)|\[(?:\\"\w+\\",? ?)*\])")+'
+_TREE_WORDS = r'type|context|children_spec|null|builtins\.(?:tuple|list|dict)|\[(?:\\"\w+\\",? ?)*\]'
+_TREE = rf'(?:[\[\]{{}}:, \d]|null|"(?:{_TREE_WORDS})")+'
 _PLAIN_TEXT = {
     "target": r"torch\.ops\.aten\.(?!from_file|save|_print)[a-z_][a-z\d_]*\.[A-Za-z]\w*"
     r"|torch\.ops\.higher_order\.wrap_with_set_grad_enabled|torch\.sym_[a-z]+"

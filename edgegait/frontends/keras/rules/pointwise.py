@@ -4,6 +4,7 @@ import math
 from functools import partial, reduce
 from typing import Any
 
+import keras
 import numpy as np
 
 from edgegait.frontends.emitter import Refused
@@ -49,10 +50,16 @@ _BINARY = {
 }
 
 
+def hard_sigmoid_of_keras_2(x: Any) -> Any:
+    return keras.ops.clip(0.2 * x + 0.5, 0, 1)
+
+
 def activate(emit: Layer, function: Any, x: Tensor) -> Tensor:
     """The `activation` argument of a layer."""
     if hasattr(function, "compute_output_spec"):
         return emit.call(function, x)
+    if function is hard_sigmoid_of_keras_2:
+        return emit.add(ops.HardSigmoid(0.2), x)
     name = function.__name__.title().replace("_", "") if function.__module__.startswith("keras.") else ""
     if name == "Mish":
         return emit.binary(Multiply(), x, emit.add(ops.Tanh(), emit.add(ops.Softplus(), x)))

@@ -84,11 +84,13 @@ def concat(layer: Layer, *parts: Value, axis: int) -> Tensor:
 
 
 @rule("Slice")
-def slice_axes(layer: Layer, x: Tensor, starts: Any, ends: Any, axes: Any = None, steps: Any = None) -> Tensor:
+def slice_axes(layer: Layer, x: Tensor, starts: Any, ends: Any, axes: Any = None, steps: Any = None) -> Value:
     axes, steps = range(len(starts)) if axes is None else axes, [1] * len(starts) if steps is None else steps
     for axis, start, end, step in zip(axes, starts, ends, steps, strict=True):
         size = x.shape[axis]
-        x = layer.take(x, axis, range(size)[max(int(start), -size) : int(end) : int(step)])
+        if not (kept := range(size)[max(int(start), -size) : int(end) : int(step)]):
+            return np.empty(x.shape, np.float32).take([], axis)  # A later Concat drops it.
+        x = layer.take(x, axis, kept)
     return x
 
 
@@ -104,6 +106,13 @@ def gather(layer: Layer, x: Tensor, indices: np.ndarray, axis: int = 0) -> Tenso
     axis = normalize_axis_index(axis, len(x.shape))
     taken = layer.take(x, axis, np.arange(x.shape[axis])[indices.ravel()].tolist())
     return layer.reshape(taken, (*x.shape[:axis], *indices.shape, *x.shape[axis + 1 :]))
+
+
+@rule("GatherElements")
+def gather_elements(layer: Layer, x: Tensor, indices: np.ndarray, axis: int = 0) -> Tensor:
+    points = list(np.indices(indices.shape))
+    points[axis] = indices
+    return gather_points(layer, x, np.stack(points, -1))
 
 
 @rule("GatherND")

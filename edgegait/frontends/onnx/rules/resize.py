@@ -23,7 +23,7 @@ def _mixing(size: int, given: str, amount: Any, settings: dict[str, Any]) -> np.
     limits.check_shape("the matrix of a resize", (size, size))
     is_nearest = settings.get("mode", "nearest") == "nearest"
     probe = np.arange(size, dtype=np.float64)[:, None] if is_nearest else np.eye(size)
-    target = np.float32([amount, 1]) if given == "scales" else np.int64([amount, probe.shape[1]])
+    target = np.array([amount, 1], np.float32) if given == "scales" else np.array([amount, probe.shape[1]], np.int64)
     node = helper.make_node("Resize", ["x", "", *([] if given == "scales" else [""]), given], ["y"], **settings)
     (result,) = constants.fold(node, {"x": probe, given: target}, _OPSET)
     return np.eye(size)[np.rint(result[:, 0]).astype(int)] if is_nearest else result

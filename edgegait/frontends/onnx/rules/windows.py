@@ -28,7 +28,8 @@ def _window(
 @rule("Conv")
 def conv(layer: Layer, x: Tensor, weights: np.ndarray, bias: Any = None, group: int = 1, **geometry: Any) -> Tensor:
     require(x.shape[1] == weights.shape[1] * group, f"weights of {weights.shape} cannot take {x.shape}")
-    window = _window(x, **geometry | {"kernel_shape": weights.shape[2:]})
+    geometry["kernel_shape"] = weights.shape[2:]
+    window = _window(x, **geometry)
     result = windows.convolve(layer, layer.move_axis(x, 1, -1), window, np.moveaxis(weights, 1, -1), bias)
     return layer.move_axis(result, -1, 1)
 
@@ -47,7 +48,8 @@ def conv_transpose(
 ) -> Tensor:
     if output_shape or geometry.get("auto_pad", "").startswith("SAME"):
         raise Refused("its padding is implicit", "export it with explicit padding")
-    window = _window(x, **geometry | {"kernel_shape": weights.shape[2:]})
+    geometry["kernel_shape"] = weights.shape[2:]
+    window = _window(x, **geometry)
     filters = np.concatenate([np.moveaxis(block, (0, 1), (-1, 0)) for block in np.split(weights, group)])
     extra = output_padding or [0] * len(window.size)
     result = windows.convolve_transposed(layer, layer.move_axis(x, 1, -1), window, filters, bias, extra)
