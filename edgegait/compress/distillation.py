@@ -19,7 +19,7 @@ from edgegait.ops.normalization import LogSoftmax, Softmax
 from edgegait.ops.recurrent import Recurrent
 
 _BATCHES = 128, 64, 32, 16
-_LABEL_SHARE = 0.5  # Of the target probabilities; the rest are the teacher's.
+_FLOAT_RATE, _ROUNDED_RATE = 0.2, 0.02
 _MOST_EPOCHS = 12
 _MOST_VALUES = 4e7  # Of all the lessons' inputs.
 
@@ -61,7 +61,8 @@ def _log_odds(logits: torch.Tensor) -> torch.Tensor:
 class Teacher:
     """The original model's answers to the training samples and to variations of them, worked out once."""
 
-    def __init__(self, model: Model, samples: Samples, seconds: float, seed: int) -> None:
+    def __init__(self, model: Model, samples: Samples, seconds: float, label_share: float, seed: int) -> None:
+        """`label_share` of each target probability comes from the labels, if there are any."""
         self.rng = np.random.default_rng(seed)
         graph = _before_squashing(model.graph)
         affordable = 2.5 * seconds * 256 / step_seconds(graph, 256)
@@ -76,13 +77,14 @@ class Teacher:
             odds = _log_odds(self._answers).exp()
             if samples.targets.max() < odds.shape[1]:
                 labels = torch.nn.functional.one_hot(torch.tensor(self.lessons.targets).long(), odds.shape[1])
-                self._odds = odds.lerp(labels.float(), _LABEL_SHARE)
+                self._odds = odds.lerp(labels.float(), label_share)
 
-    def damage(self, student: Student) -> float:
-        """The student's mean squared error, as a share of the variance of the answers."""
+    def _rate(self, student: Student) -> float:
+        """The learning rate rises with the student's error: one that is nearly right has much to forget."""
         chosen = spread(len(self._x), _BATCHES[0])
         with torch.no_grad():
-            return float(self._distance(student.trace(self._x[chosen])[self.head], chosen))
+            error = self._distance(student.trace(self._x[chosen])[self.head], chosen).nan_to_num(1).clamp(max=0.6)
+        return float(error.sqrt()) * (_ROUNDED_RATE if student.graph.is_quantized else _FLOAT_RATE)
 
     def _distance(self, outputs: torch.Tensor, chosen: np.ndarray) -> torch.Tensor:
         return (outputs - self._answers[chosen]).square().mean() / self._variance
@@ -93,12 +95,13 @@ class Teacher:
             loss = loss - (self._odds[chosen] * _log_odds(outputs)).sum(1).mean()
         return loss
 
-    def teach(self, student: Student, seconds: float, rate: float, clock: Clock) -> Graph:
+    def teach(self, student: Student, seconds: float, clock: Clock) -> Graph:
         """Train for about that long, or until more would only repeat the lessons, and return the student's graph."""
         if not student.parameters:
             return student.graph
-        size = next((size for size in _BATCHES if step_seconds(student.graph, size) < 0.1), _BATCHES[-1])
+        size = next((size for size in _BATCHES if step_seconds(student.graph, size) < 0.15), _BATCHES[-1])
         steps = math.ceil(min(seconds / step_seconds(student.graph, size), _MOST_EPOCHS * len(self._x) / size))
+        rate = self._rate(student)
         matrices, biases = ([p for p in student.parameters if p.ndim == rank] for rank in (2, 1))
         # Batch normalisation has been folded away, and without it Muon gets further than Adam in the same time.
         muon = torch.optim.Muon(matrices, weight_decay=0, momentum=0.9, adjust_lr_fn="match_rms_adamw")

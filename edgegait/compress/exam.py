@@ -1,15 +1,20 @@
 """Judging a changed model on validation data."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 
+from edgegait.compress.calibration import spread
 from edgegait.data import metrics
+from edgegait.data.augment import rotate
 from edgegait.data.splits import Samples
 from edgegait.ir import Graph, evaluate
 from edgegait.model import Model, decide
+
+_MOST_SAMPLES = 3000
+_MACS = 2e10
 
 
 class Grade(NamedTuple):
@@ -36,6 +41,14 @@ def reads_motion(model: Model) -> bool:
 class Exam:
     model: Model  # As given.
     samples: Samples
+
+    @classmethod
+    def on(cls, model: Model, validation: Samples, seed: int) -> "Exam":
+        """Motion windows are also asked turned, as a later session would give them: unturned, they are too easy."""
+        count = int(np.clip(_MACS / max(model.graph.macs, 1), 256, _MOST_SAMPLES))
+        validation, rng = validation[spread(len(validation), count)], np.random.default_rng([seed, 1])
+        copies = min(count // len(validation) - 1, 7) if reads_motion(model) else 0
+        return cls(model, sum((replace(validation, x=rotate(validation.x, rng)) for _ in range(copies)), validation))
 
     @cached_property
     def _outputs(self) -> np.ndarray:

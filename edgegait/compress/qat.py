@@ -14,7 +14,7 @@ from edgegait.model import Model
 
 _TEACHER_SECONDS = 10
 _TRAINING_SECONDS = 40
-_RATE = 3e-4
+_LABEL_SHARE = 0.1
 
 
 def train(
@@ -26,9 +26,9 @@ def train(
     if not len(splits.validation):
         return rounded, "There is too little data to validate QAT on, so PTQ was kept."
     with Clock("Quantization-aware training", _TRAINING_SECONDS) as clock:
-        teacher = Teacher(model, splits.train, _TEACHER_SECONDS, seed)
-        trained = teacher.teach(Student(graph, ranges, rounded), _TRAINING_SECONDS, _RATE, clock)
-    exam = Exam(model, splits.validation)
+        teacher = Teacher(model, splits.train, _TEACHER_SECONDS, _LABEL_SHARE, seed)
+        trained = teacher.teach(Student(graph, ranges, rounded), _TRAINING_SECONDS, clock)
+    exam = Exam.on(model, splits.validation, seed)
     before, after = exam.grade(rounded), exam.grade(trained)
     method = "QAT, distilled from the float model," if splits.train.y is None else "QAT"
     scores = f"{method} scored {after.score:.4f} and PTQ {before.score:.4f} ({exam.metric} on validation data)"

@@ -9,7 +9,6 @@ from edgegait.compress import ptq
 from edgegait.compress.calibration import spread
 from edgegait.compress.clock import Clock
 from edgegait.compress.distillation import Teacher
-from edgegait.compress.equalize import has_weights
 from edgegait.compress.errors import layer_errors
 from edgegait.compress.exam import Exam
 from edgegait.compress.student import Student
@@ -20,12 +19,11 @@ from edgegait.fit.recipe import Recipe
 from edgegait.fit.record import SensorLoss
 from edgegait.fit.sensors import blindfolds
 from edgegait.ir import Graph
-from edgegait.ops.linear import Linear
 
 # Shares of the planned time.
 _TEACHER, _STEPS, _FINALIST, _WINNER, _SENSORS = 0.06, 0.12, 0.1, 0.47, 0.05
-_FLOAT_RATE, _INT8_RATE, _INT4_RATE = 0.2, 2e-3, 1.2e-2
 _FOUR_BIT_SHARES = 1.0, 0.6, 0.0  # Of the bytes that 4-bit weights could save, in the layers that mind least.
+_LABEL_SHARE = 0.5
 _WORTH_RESCUING = 0.005
 
 
@@ -33,7 +31,7 @@ class Descent:
     def __init__(self, exam: Exam, train: Samples, recipe: Recipe, budget: Budget, clock: Clock, seed: int) -> None:
         self.exam, self.given, self.budget, self.clock = exam, recipe, budget, clock
         self.seconds = clock.planned_seconds
-        self.teacher = Teacher(exam.model, train, _TEACHER * self.seconds, seed)
+        self.teacher = Teacher(exam.model, train, _TEACHER * self.seconds, _LABEL_SHARE, seed)
         clock.advance(_TEACHER * self.seconds)
         graph = exam.model.graph
         count = int(np.clip(2e7 / sum(tensor.size for tensor in graph.producer), 16, 512))
@@ -47,16 +45,19 @@ class Descent:
         while self._load(graph, self.given) > 1 and (smaller := self._narrower(self.given).drop_branch(graph)):
             graph = smaller
         trail = [graph if graph is self.exam.model.graph else self._train(graph, _STEPS / 3)]
-        finalists = []
+        finalists: list[tuple[Trial, Graph, Recipe]] = []
         for recipe in self._recipes(trail[0]):
+            if finalists and (self.clock.is_out or not finalists[-1][2].four_bit):
+                break
             graph = self._prune(trail, recipe)
-            recipe = self._relaxed(graph, recipe)
-            if not finalists or (recipe.four_bit != finalists[-1][2].four_bit and not self.clock.is_out):
+            if not finalists or self._load(graph, recipe) < 1.05:  # With more bits, there may be no way to fit.
+                recipe = self._relaxed(graph, recipe)
                 graph, trial = self._finish(graph, recipe, _FINALIST)
                 finalists.append((trial, graph, recipe))
         _, graph, recipe = max(finalists, key=lambda finalist: self.budget.rank(finalist[0]))
-        graph, trial = self._finish(graph, recipe, _WINNER)
-        self._rescue(graph, recipe, trial)
+        if not self.clock.is_out:
+            graph, trial = self._finish(graph, recipe, _WINNER)
+            self._rescue(graph, recipe, trial)
         return graph
 
     def sensor_losses(self, graph: Graph) -> tuple[SensorLoss, ...]:
@@ -82,9 +83,7 @@ class Descent:
         return self.trials[-1]
 
     def _train(self, graph: Graph, share: float) -> Graph:
-        student = Student(graph, self.given.ranges(graph))
-        rate = _FLOAT_RATE * min(0.6, self.teacher.damage(student)) ** 0.5  # Lightly pruned, it has much to forget.
-        return self.teacher.teach(student, share * self.seconds, rate, self.clock)
+        return self.teacher.teach(Student(graph, self.given.ranges(graph)), share * self.seconds, self.clock)
 
     def _prune(self, trail: list[Graph], recipe: Recipe) -> Graph:
         """Go on along the trail of ever smaller graphs, training after each step, until one fits this recipe."""
@@ -105,12 +104,14 @@ class Descent:
         """The last step, which only linking can judge: each measurement corrects the aim of the next try."""
         narrower, fitting, misses = self._narrower(recipe), {}, 0
         for attempt in range(7):
-            graph = narrower.reach(wide, 1 - 0.01 * (2**misses - 1))
+            graph = narrower.reach(wide, goal := 1 - 0.01 * (2**misses - 1))
+            is_smallest = narrower.loads(graph).max() > goal
             load = self.budget.measure(replace(self.exam.model, graph=recipe.deploy(graph))).load(self.budget.limits)
             if load <= 1:
                 fitting[load] = graph
             misses += load > 1
-            if fitting and (graph is wide or max(fitting) > 0.96 or attempt >= 2):
+            is_good_enough = graph is wide or load > 0.96 or attempt >= 2 or self.clock.is_out
+            if is_smallest or (fitting and is_good_enough):
                 break
         return fitting[max(fitting)] if fitting else graph
 
@@ -124,17 +125,14 @@ class Descent:
 
     def _four_bit_savings(self, graph: Graph) -> dict[str, int]:
         """The flash that 4-bit weights save in each layer, starting with the layer that loses least for each byte."""
-        if not self.given.quantized:
-            return {}
         ranges, exam = self.given.ranges(graph), Exam(replace(self.exam.model, graph=graph), Samples(self.batch))
         plain = self.given.deploy(graph, ranges)
-        flash_bytes, fidelity = self.budget.estimate(plain).flash_bytes, exam.grade(plain).fidelity
+        flash_bytes, fidelity = self.budget.estimate(plain, "speed").flash_bytes, exam.grade(plain).fidelity
         found = []
-        for node in graph.nodes:
-            if has_weights(node) and isinstance(node.op, Linear):
-                packed = replace(self.given, four_bit=frozenset([node.output.name])).deploy(graph, ranges)
-                if (saved := flash_bytes - self.budget.estimate(packed).flash_bytes) > 0:
-                    found.append(((fidelity - exam.grade(packed).fidelity) / saved, node.output.name, saved))
+        for name in self.given.packable(graph):
+            packed = replace(self.given, four_bit=frozenset([name])).deploy(graph, ranges)
+            if (saved := flash_bytes - self.budget.estimate(packed, "speed").flash_bytes) > 0:
+                found.append(((fidelity - exam.grade(packed).fidelity) / saved, name, saved))
         return {name: saved for _, name, saved in sorted(found)}
 
     def _relaxed(self, graph: Graph, recipe: Recipe) -> Recipe:
@@ -164,8 +162,8 @@ class Descent:
         floats = recipe.floats(graph)
         graph, ranges = ptq.prepare(graph, recipe.ranges(graph), floats)
         rounded = ptq.lower(graph, ranges, floats, recipe.four_bit)
-        student, rate = Student(graph, ranges, rounded, recipe.four_bit), _INT4_RATE if recipe.four_bit else _INT8_RATE
-        return max(rounded, self.teacher.teach(student, share * self.seconds, rate, self.clock), key=self.exam.grade)
+        trained = self.teacher.teach(Student(graph, ranges, rounded, recipe.four_bit), share * self.seconds, self.clock)
+        return max(rounded, trained, key=self.exam.grade)
 
     def _rescue(self, graph: Graph, recipe: Recipe, trial: Trial) -> None:
         """If int8 itself costs accuracy, try the layers that cost most in float."""

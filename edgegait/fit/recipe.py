@@ -8,10 +8,12 @@ from edgegait.compress import ptq
 from edgegait.compress.calibration import Ranges, calibrate, spread
 from edgegait.compress.equalize import has_weights
 from edgegait.ir import Graph
+from edgegait.ops.linear import Linear
 from edgegait.ops.recurrent import Recurrent
 from edgegait.passes.channels import width
 
 _SKETCH_SAMPLES = 16
+_FEWEST_PACKED = 256
 
 
 @dataclass(frozen=True)
@@ -25,6 +27,11 @@ class Recipe:
     def floats(self, graph: Graph) -> set[str]:
         """The layers to keep in float that pruning has left."""
         return {node.name for node in graph.nodes if node.name in self.keep_float}
+
+    def packable(self, graph: Graph) -> list[str]:
+        """The outputs of the layers whose weights could take 4 bits, and are enough to pay for unpacking them."""
+        layers = (node for node in filter(has_weights, graph.nodes) if isinstance(node.op, Linear) and self.quantized)
+        return [node.output.name for node in layers if node.inputs[1].size >= _FEWEST_PACKED]
 
     def ranges(self, graph: Graph) -> Ranges:
         return calibrate(graph, self.x, self.y)

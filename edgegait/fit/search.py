@@ -27,7 +27,7 @@ def search(
     seconds: float = 480,
     seed: int = 0,
 ) -> tuple[Model, Fit]:
-    """The deployable winner or, if nothing fits, the nearest. `measure` links and emulates. The test set is not read."""
+    """The deployable winner or, if nothing fits, the nearest. `measure` links and emulates. Reads no test data."""
     if not len(splits.train) or not len(splits.validation):
         raise InputError("--fit needs more samples: there are too few to train on some and choose on others")
     budget, quantized = Budget(limits, measure, optimize), quant != "none" or model.graph.is_quantized
@@ -66,16 +66,17 @@ def _summary(found: Findings, winner: Candidate, limits: Cost) -> str:
 
 
 def _front(trials: list[Trial], winner: Trial) -> tuple[Candidate, ...]:
-    """The winner, and the candidates that no other beats in accuracy and in every cost at once."""
+    """The winner, the largest, and the candidates that no other beats in accuracy and in every cost at once."""
 
     def merits(candidate: Candidate) -> tuple[float, ...]:
         return candidate.score, *(-(used or 0) for _, used in candidate.cost)
 
     candidates = {merits(trial.candidate): trial.candidate for trial in trials}
+    largest = max(candidates.values(), key=lambda candidate: candidate.cost.flash_bytes)
     front = {
         mine: candidate
         for mine, candidate in candidates.items()
-        if not any(other != mine and all(map(ge, other, mine)) for other in candidates)
+        if candidate is largest or not any(other != mine and all(map(ge, other, mine)) for other in candidates)
     }
     front[merits(winner.candidate)] = winner.candidate.model_copy(update={"chosen": True})
     return tuple(sorted(front.values(), key=lambda candidate: candidate.cost.flash_bytes))

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import torch
 
-from edgegait.compress import ptq, qat
+from edgegait.compress import distillation, ptq, qat
 from edgegait.compress.calibration import calibrate
 from edgegait.compress.clock import Clock
 from edgegait.compress.distillation import Teacher
@@ -36,8 +36,8 @@ def test_training_recovers_some_of_what_four_bits_lose():
     graph, x = net.finish(net.dense(hidden, 4)), (net.samples(600)[:, :3] @ mixing.T).astype(np.float32)
     prepared, ranges = ptq.prepare(graph, calibrate(graph, x))
     rounded = ptq.lower(prepared, ranges, four_bit=[hidden.name])
-    teacher = Teacher(Model(graph, None, "test"), Samples(x[:400]), 1, seed=0)
-    trained = teacher.teach(Student(prepared, ranges, rounded, [hidden.name]), 0.5, 3e-3, Clock("", 1))
+    teacher = Teacher(Model(graph, None, "test"), Samples(x[:400]), 1, 0, seed=0)
+    trained = teacher.teach(Student(prepared, ranges, rounded, [hidden.name]), 1, Clock("", 1))
     assert np.abs(trained.nodes[1].inputs[1].values).max() == 7
     assert relative_error(trained, graph, x[400:]) < 0.7 * relative_error(rounded, graph, x[400:])
 
@@ -52,7 +52,7 @@ def problem():
 
 def test_a_worse_result_than_ptq_is_not_kept(problem, monkeypatch):
     model, ranges, splits = problem
-    monkeypatch.setattr(qat, "_RATE", 3.0)
+    monkeypatch.setattr(distillation, "_ROUNDED_RATE", 1000)
     graph, sentence = qat.train(model, ranges, splits)
     assert "weighted F1" in sentence
     assert sentence.endswith("PTQ was kept.")
