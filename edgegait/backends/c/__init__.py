@@ -54,9 +54,9 @@ def _plan(graph: Graph, optimize: str) -> _Plan:
         plans.append(_Plan(steps, memory.plan(steps, storage), selector.cycles_per_byte))
         lost_bytes = plans[-1].layout.arena_bytes - budget_bytes  # To fragmentation.
         if lost_bytes <= budget_bytes // 50:
-            return plans[-1]
+            break
         asked_bytes -= lost_bytes
-    return min(plans, key=lambda plan: plan.layout.arena_bytes)
+    return min(plans, key=lambda plan: selector.total_price(plan.steps, plan.layout.arena_bytes - budget_bytes))
 
 
 def estimate(graph: Graph, optimize: str = "speed") -> tuple[int, int, int]:

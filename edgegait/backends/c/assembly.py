@@ -126,6 +126,12 @@ class Routine:
         self.settle(pointer)
         self.emit("str", pointer.register, slot)
 
+    def fetch_and_step(self, slot: Address, step_bytes: int) -> Pointer:
+        """A copy of a parked pointer, which itself moves on."""
+        pointer = self.fetch(slot)
+        self.emit("str", self.add(pointer.register, step_bytes), slot)
+        return pointer
+
     def repeat(self, count: int | Register) -> Iterator[None]:
         """`for _ in routine.repeat(count)` runs the body that many times, unrolled as far as its size repays.
 

@@ -1,7 +1,8 @@
 """Choosing steps and kernels: the least cost in time and flash, within a budget of RAM."""
 
 import math
-from collections.abc import Iterator
+from collections import Counter
+from collections.abc import Hashable, Iterator
 from dataclasses import dataclass
 from functools import cache, partial
 
@@ -9,7 +10,7 @@ from edgegait.backends.c.calls import Schedule
 from edgegait.backends.c.kernel import Kernel, candidates, constant_bytes
 from edgegait.backends.c.storage import Storage
 from edgegait.backends.c.strips import Stage, in_strips, is_row_wise
-from edgegait.ir import Graph
+from edgegait.ir import Graph, Node
 from edgegait.ops.linear import Conv
 from edgegait.ops.recurrent import Recurrent
 
@@ -17,19 +18,19 @@ STACK_BYTES = 160  # Typical; the report measures it.
 _LONGEST_STEP_NODES = 3
 _STRIP_COUNTS = (2, 3, 4, 6, 8, 12, 16, 24, 32, 48, 64)
 _WAIT_CYCLES_PER_FLASH_READ = 0.5  # Enough to break near-ties in favour of reading weights less often.
-_EXCESS_WEIGHT = 20  # One per cent of RAM over the budget is worth this many per cent of time.
 
 
 @dataclass(frozen=True)
 class Goal:
     ram_share: float  # Of what an interpreter needs for the same graph.
-    flash_weight: float  # One per cent of flash is worth this many per cent of time.
+    excess_weight: float  # One per cent of RAM over that share is worth this many per cent of time.
+    flash_weight: float  # Likewise for one per cent of flash.
     least_cycles_per_byte: float  # Even where weights dwarf the code, a byte of code must save this much.
 
 
 GOALS = {
-    "speed": Goal(ram_share=0.68, flash_weight=0.25, least_cycles_per_byte=6),
-    "size": Goal(ram_share=0.4, flash_weight=4, least_cycles_per_byte=50),
+    "speed": Goal(ram_share=0.68, excess_weight=20, flash_weight=0.25, least_cycles_per_byte=6),
+    "size": Goal(ram_share=0.4, excess_weight=3, flash_weight=4, least_cycles_per_byte=50),
 }
 
 
@@ -48,6 +49,13 @@ def _interpreter_bytes(storage: Storage) -> int:
     return peak_bytes + record_bytes
 
 
+def _form(node: Node) -> Hashable:
+    """Convolutions of one form share their routines, since their scales are in tables."""
+    if not (node.is_quantized and isinstance(node.op, Conv)):
+        return node
+    return node.op, node.inputs[0].shape, node.inputs[1].shape, node.output.q.zero_point
+
+
 class Selector:
     def __init__(self, graph: Graph, storage: Storage, goal: Goal) -> None:
         self.graph, self.storage, self.nodes = graph, storage, storage.nodes
@@ -55,7 +63,8 @@ class Selector:
         cycles = graph.macs + 10 * sum(node.output.size for node in self.nodes)
         self.cycles_per_byte = max(goal.flash_weight * cycles / flash_bytes, goal.least_cycles_per_byte)
         self.target_bytes = int(goal.ram_share * _interpreter_bytes(storage)) - STACK_BYTES
-        self._cycles_per_excess_byte = _EXCESS_WEIGHT * cycles / self.target_bytes
+        self._cycles_per_excess_byte = goal.excess_weight * cycles / self.target_bytes
+        self._alike = Counter(map(_form, self.nodes))
         self._kernels = cache(candidates)
         self._in_strips = cache(self._cut)
 
@@ -81,13 +90,18 @@ class Selector:
             del best[-len(step.nodes) :]
         return steps[::-1]
 
+    def total_price(self, steps: list[Schedule], excess_bytes: int) -> float:
+        return sum(map(self._cost, steps)) + self._cycles_per_excess_byte * max(0, excess_bytes)
+
     def _cost(self, option: Schedule | Kernel, calls: int = 1) -> float:
         cycles = option.cycles + _WAIT_CYCLES_PER_FLASH_READ * option.flash_reads
         return cycles * calls + self.cycles_per_byte * option.flash_bytes
 
     def _price(self, schedule: Schedule, budget_bytes: int) -> float:
         excess_bytes = max(0, self.storage.peak_bytes(schedule) - budget_bytes)
-        return self._cost(schedule) + self._cycles_per_excess_byte * excess_bytes
+        code_bytes = max(0, schedule.flash_bytes - sum(map(constant_bytes, schedule.nodes)))
+        shared_bytes = code_bytes * (1 - 1 / min(self._alike[_form(node)] for node in schedule.nodes))
+        return self._cost(schedule) - self.cycles_per_byte * shared_bytes + self._cycles_per_excess_byte * excess_bytes
 
     def _strip_options(self, nodes: Stage, budget_bytes: int) -> Iterator[Schedule]:
         """Ever thinner strips, until the fastest kernels fit."""
@@ -114,10 +128,7 @@ class Selector:
                 stages.append((node,))
         calls = math.ceil(nodes[-1].output.shape[0] / rows)
 
-        def choose(stage: Stage) -> Kernel | None:
-            def order(kernel: Kernel) -> tuple[float, float]:
-                return max(0, kernel.scratch_bytes - scratch_bytes), self._cost(kernel, calls)
+        def order(kernel: Kernel) -> tuple[float, float]:
+            return max(0, kernel.scratch_bytes - scratch_bytes), self._cost(kernel, calls)
 
-            return min(candidates(stage), key=order, default=None)
-
-        return in_strips(stages, rows, choose)
+        return in_strips(stages, rows, partial(min, key=order))

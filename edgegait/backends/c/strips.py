@@ -8,7 +8,7 @@ from collections.abc import Callable
 from dataclasses import replace
 
 from edgegait.backends.c.calls import Call, Schedule, Span
-from edgegait.backends.c.kernel import Kernel, inputs_of
+from edgegait.backends.c.kernel import Kernel, candidates, inputs_of
 from edgegait.backends.c.kernels.movement import copy_kernel
 from edgegait.ir import Node, Op, Tensor
 from edgegait.ops.activations import Pointwise
@@ -18,6 +18,7 @@ from edgegait.ops.linear import Conv, Dense
 from edgegait.ops.pooling import Pool
 
 Stage = tuple[Node, ...]  # What one kernel computes.
+Choice = Callable[[list[Kernel]], Kernel]
 
 
 class _NoStrips(Exception):
@@ -68,10 +69,10 @@ def _with_rows(tensor: Tensor, rows: int) -> Tensor:
 class _Cutter:
     """Computes the strips of one stage in order."""
 
-    def __init__(self, stage: Stage, strip_rows: int, choose: Callable[[Stage], Kernel | None]) -> None:
+    def __init__(self, stage: Stage, strip_rows: int, choose: Choice) -> None:
         self.stage, self.output, self.strip_rows, self.choose = stage, stage[-1].output, strip_rows, choose
         self.held = range(0)  # The rows in the output's buffer, if that is a row buffer.
-        self._versions: dict[object, tuple[Kernel | None, Stage]] = {}
+        self._versions: dict[object, tuple[Kernel, Stage]] = {}
 
     def next_strip(self) -> tuple[Kernel, Stage, range, range]:
         """The kernel, its nodes, the rows that it reads and the rows that it writes."""
@@ -89,11 +90,13 @@ class _Cutter:
             for node, (op, _, count) in zip(self.stage, crops, strict=True):
                 copies[node.output] = _with_rows(node.output, count)
                 nodes.append(Node(node.name, op, tuple(copies.get(t, t) for t in node.inputs), copies[node.output]))
-            self._versions[key] = self.choose(tuple(nodes)), tuple(nodes)
-        kernel, version = self._versions[key]
-        if kernel is None:
-            raise _NoStrips
-        return kernel, version, rows, written
+            # Strips of one method share their tables.
+            methods = {kernel.method for kernel, _ in self._versions.values()}
+            offered = [kernel for kernel in candidates(tuple(nodes)) if methods <= {kernel.method}]
+            if not offered:
+                raise _NoStrips
+            self._versions[key] = self.choose(offered), tuple(nodes)
+        return *self._versions[key], rows, written
 
 
 def _span(tensor: Tensor, rows: range, first_held: int = 0) -> Span:
@@ -101,7 +104,7 @@ def _span(tensor: Tensor, rows: range, first_held: int = 0) -> Span:
     return Span(tensor, rows.start * row_bytes, len(rows) * row_bytes, (rows.start - first_held) * row_bytes)
 
 
-def in_strips(stages: list[Stage], strip_rows: int, choose: Callable[[Stage], Kernel | None]) -> Schedule | None:
+def in_strips(stages: list[Stage], strip_rows: int, choose: Choice) -> Schedule | None:
     """Interleave stages that each feed only the next, so that the last writes `strip_rows` rows at a time."""
     cutters: list[_Cutter] = []
     for stage in reversed(stages):

@@ -8,7 +8,7 @@ import numpy as np
 
 from edgegait import device
 from edgegait.backends import c
-from edgegait.backends.c import selection
+from edgegait.backends.c import selection, strips
 from edgegait.backends.c.kernel import candidates
 from edgegait.device import host
 from edgegait.ir import Quant, constant, evaluate
@@ -60,7 +60,8 @@ def prefer(monkeypatch, method):
         offered = candidates(nodes)
         return [kernel for kernel in offered if re.search(method, kernel.method)] or offered
 
-    monkeypatch.setattr(selection, "candidates", preferred)
+    for module in (selection, strips):
+        monkeypatch.setattr(module, "candidates", preferred)
 
 
 def with_goal(monkeypatch, **fields):

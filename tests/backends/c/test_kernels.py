@@ -59,6 +59,33 @@ def test_sliding_tiles(monkeypatch, width, weight_limit):
     assert "pooled before" in methods(run_both(net.model(*layers), net.samples(3)))
 
 
+@pytest.mark.parametrize("weight_limit", [7, 128])
+def test_triple_tiles(monkeypatch, weight_limit):
+    prefer(monkeypatch, "3 x 4 tiles")
+    with_goal(monkeypatch, ram_share=10)
+    net = Bench(weight_limit=weight_limit)
+    layers = [
+        net.dense(net.fresh(rows, inputs), units, scale_count=(1, units)[rows % 2], bounds=BOUNDS[units % 3])
+        for rows in around(3)
+        for units, inputs in zip(around(4), (1, 131, 5, 64), strict=True)
+    ]
+    layers += [net.same(net.fresh(5, 4, 3), 6, (3, 2), strides=(2, 1), dilations=(1, 2))]
+    assert methods(run_both(net.model(*layers), net.samples(3))).count("3 x 4 tiles") == len(layers)
+
+
+def test_rolling_sums(monkeypatch):
+    prefer(monkeypatch, "rolling")
+    net = Bench(weight_limit=128)
+    cases = [((3, 3), (1, 1)), ((3, 3), (2, 2)), ((2, 4), (1, 3)), ((1, 5), (1, 1)), ((3, 1), (1, 2)), ((1, 7), (2, 2))]
+    layers = [
+        net.same(net.fresh(rows, columns, 3), 3 * rows, size, strides=strides, groups=3, bounds=BOUNDS[columns % 3])
+        for size, strides in cases
+        for rows, columns in ((1, 2), (2, 1), (5, 9), (1, 40))
+    ]
+    layers += [net.conv(net.fresh(9, 8, 1), 2, (3, 3), dilations=(2, 1))]
+    assert methods(run_both(net.model(*layers), net.samples(3))).count("rolling") == len(layers)
+
+
 @pytest.mark.parametrize("block", [3, 4])
 def test_winograd_tiles(monkeypatch, block):
     prefer(monkeypatch, f"Winograd.*{block} tiles")
@@ -136,7 +163,15 @@ def test_float_functions():
 
 @pytest.mark.parametrize(
     ("method", "channels"),
-    [("4 accumulators", 7), ("4 accumulators", 8), ("folded", 56), ("plain weights", 57), ("Winograd", 99)],
+    [
+        ("4 accumulators", 7),
+        ("4 accumulators", 8),
+        ("3 x 4", 7),
+        ("3 x 4", 8),
+        ("folded", 56),
+        ("plain weights", 57),
+        ("Winograd", 99),
+    ],
 )
 def test_worst_case_inputs(monkeypatch, method, channels):
     """With nine taps of 127, a packed field is full at 7 channels, and a folded sum at 56."""
@@ -153,7 +188,7 @@ def test_worst_case_inputs(monkeypatch, method, channels):
     assert method in methods(run_both(net.model(y), np.reshape(patterns, (8, -1))))
 
 
-@pytest.mark.parametrize("method", ["4 x 2 tiles", "1 x 4 tiles", "4 accumulators", "Winograd"])
+@pytest.mark.parametrize("method", ["4 x 2 tiles", "1 x 4 tiles", "4 accumulators", "3 x 4", "Winograd"])
 def test_rounding_ties_of_both_signs(monkeypatch, method):
     """With small sums and ratios that are powers of two, ties are common and an error of one shows."""
     prefer(monkeypatch, method)
@@ -189,7 +224,7 @@ def test_random_stacks_in_little_memory(monkeypatch, seed):
     """A tight budget brings strips, row buffers and outputs that overwrite their inputs."""
     net = Bench(seed, int8=seed % 6 != 5)
     pick = lambda *choices: choices[net.rng.integers(len(choices))]  # noqa: E731
-    prefer(monkeypatch, ("SMLAD", "SMLAL", "Winograd", "")[seed % 4])
+    prefer(monkeypatch, ("SMLAD", "accumulator", "Winograd|rolling", "3 x 4|rolling", "")[seed % 5])
     with_goal(monkeypatch, ram_share=pick(0.05, 0.4, 0.6), flash_weight=pick(0.01, 5))
     x = net.fresh(*pick((23, 19, 13), (40, 9, 16), (400, 15), (31, 32, 6)))
     for _ in range(5):

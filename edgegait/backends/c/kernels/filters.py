@@ -11,7 +11,7 @@ import numpy as np
 
 from edgegait.backends.c.assembly import Pointer, Routine
 from edgegait.backends.c.kernels.rescaling import Rescaler, hold_within
-from edgegait.backends.c.scheduler import Register
+from edgegait.backends.c.scheduler import Address, Register
 from edgegait.ir import Node, Quant, Tensor
 from edgegait.ir.fixedpoint import Rescale
 from edgegait.ops.common import integer_bounds
@@ -27,7 +27,7 @@ def words(*parts: np.ndarray) -> np.ndarray:
     return np.frombuffer(b"".join(filled), "<u4").astype(np.uint32)
 
 
-def int32(values: np.ndarray) -> np.ndarray:
+def int32(values: np.ndarray | int) -> np.ndarray:
     return np.asarray(values).astype("<i4")
 
 
@@ -74,6 +74,10 @@ class Filters:
         return bool(np.ptp(self.rescale.multiplier) or np.ptp(self.rescale.shift))
 
     @property
+    def weight_bits(self) -> int:
+        return 4 if self.products.fits_nibbles else 8
+
+    @property
     def drops_negatives(self) -> bool:
         """Negative results all become the lowest output, so how they round cannot matter."""
         return self.bounds[0] >= self.zero_point
@@ -97,6 +101,22 @@ class Filters:
             return words()
         shifts = self._spare_bits(scale_bits) - self.rescale.shift[group] - 1
         return words(int32(self.rescale.multiplier[group]), shifts.astype(np.uint8))
+
+    def tail(self, index: int, scale_bits: int, excess: int = 0) -> np.ndarray:
+        """What `next_filter` reads for a filter whose sums will be too high by `excess`."""
+        bias = self.products.bias[index] - excess << scale_bits
+        return words(int32(bias), self.parameters(slice(index, index + 1), scale_bits))
+
+    def next_filter(
+        self, r: Routine, stream: Address, y: Address, scale_bits: int
+    ) -> tuple[Register, Callable[[Register], Register], Pointer]:
+        """A filter's bias, its requantizer and its first output. Both parked pointers move on to the next filter."""
+        with r.using(stream) as tail:
+            bias = r.load(tail)
+            tail.skip(4)
+            requantize = self.requantizer(r, tail, 0, 1, scale_bits)
+            tail.skip(self.parameter_bytes(1))
+        return bias, requantize, r.fetch_and_step(y, 1)
 
     def requantizer(
         self, r: Routine, stream: Pointer, index: int, count: int, scale_bits: int

@@ -7,10 +7,10 @@ import numpy as np
 
 from edgegait.backends.c.assembly import Routine
 from edgegait.backends.c.kernel import Kernel, Overlap, kernels_for
+from edgegait.backends.c.kernels import patches
 from edgegait.backends.c.kernels.filters import Filters, prepare
 from edgegait.backends.c.kernels.geometry import Geometry
 from edgegait.backends.c.kernels.linear import twin
-from edgegait.backends.c.kernels.movement import block_copy, move_words
 from edgegait.backends.c.kernels.tiles import Tile
 from edgegait.backends.c.unit import Unit
 from edgegait.ir import Node
@@ -32,53 +32,26 @@ def _multiply(r: Routine, tile: Tile, filters: Filters, pixel_bytes: int) -> Non
             stream.skip(filters.parameter_bytes(size))
 
 
-def _runs(g: Geometry) -> tuple[int, int]:
-    """How many contiguous runs a row of the window has, and their bytes."""
-    return (1, g.columns.taps * g.channels) if g.columns.dilation == 1 else (g.columns.taps, g.channels)
-
-
-def _gather(r: Routine, g: Geometry) -> None:
-    """Copy a window that lies inside the input. Each run may spill up to three bytes, which the next overwrites."""
-    x, patch = r.pointers("const int8_t *x", "int8_t *patch")
-    runs, run_bytes = _runs(g)
-    run_words = math.ceil(run_bytes / 4)
-    for _ in r.walk(g.rows.taps, (x, g.rows.dilation * g.row_values), (patch, runs * run_bytes)):
-        for _ in r.walk(runs, (x, g.columns.dilation * g.channels), (patch, run_bytes)):
-            move_words(r, x, patch, run_words)
-            x.skip(-4 * run_words)
-            patch.skip(-4 * run_words)
-
-
 def _kernel(node: Node, g: Geometry, filters: Filters, tile: Tile) -> Kernel:
-    tiles, inner_pixels = math.ceil(g.pixels / tile.pixels), g.rows.inner_positions * g.columns.inner_positions
-    patch_bytes = 0 if g.is_pointwise else 4 * tile.steps + 4
+    tiles, patch_bytes = math.ceil(g.pixels / tile.pixels), patches.size_bytes(g)
 
     def code(c: Unit) -> str:
         groups = [slice(start, start + tile.filters) for start in range(0, g.filters, tile.filters)]
         parts = [part for group in groups for part in (tile.stream(group), filters.parameters(group, tile.scale_bits))]
-        is_padded = inner_pixels < g.pixels
         return c.render(
             "linear.matrix",
-            g=g,
             tile=tile,
-            patch_bytes=patch_bytes,
             filters=c.table("filters", np.concatenate(parts)),
             multiply=c.routine("multiply", lambda r: _multiply(r, tile, filters, patch_bytes or g.channels), tiles),
-            gather=patch_bytes and inner_pixels and c.routine("gather", lambda r: _gather(r, g), g.pixels),
-            copy=is_padded and block_copy(c, g.channels, (g.pixels - inner_pixels) * g.taps),
-            padding=is_padded and c.table("padding", [node.inputs[0].q.zero_point] * g.channels, "int8"),
+            **patches.context(c, node, g),
         )
 
     cycles = tiles * (tile.cycles + g.filters * (tile.pixels * filters.cycles + 4 * filters.is_per_channel) + 40)
-    if patch_bytes:
-        runs, run_bytes = _runs(g)
-        cycles += inner_pixels * (40 + g.rows.taps * runs * 2.6 * math.ceil(run_bytes / 4))
-        cycles += (g.pixels - inner_pixels) * g.taps * (42 + 0.65 * g.channels)
     table_bytes = 4 * tile.stream_words + sum(times * filters.parameter_bytes(size) for size, times in tile.groups)
     return Kernel(
         f"SMLAD on {tile.pixels} x {tile.filters} tiles, {tile.coding} weights",
         twin(node, g),
-        cycles,
+        cycles + patches.cycles(g),
         flash_bytes=table_bytes + tile.code_bytes + 250 * bool(patch_bytes),
         tuned=code,
         scratch_bytes=tile.widened_bytes + tile.pixels * patch_bytes,

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from functools import cache
 
 from edgegait.backends.c import text
-from edgegait.backends.c.assembly import Pointer, Routine
+from edgegait.backends.c.assembly import Routine
 from edgegait.backends.c.kernel import Kernel, Overlap, constant_bytes, kernels_for
 from edgegait.backends.c.text import Nest, strides
 from edgegait.backends.c.unit import Unit
@@ -28,20 +28,15 @@ class Copy(Movement):
         return x
 
 
-def move_words(r: Routine, source: Pointer, target: Pointer, words: int) -> None:
-    """Copy in rising order, so the target may overlap the source from below."""
-    for _ in r.repeat(words):
-        r.store(r.load(source), target)
-        source.skip(4)
-        target.skip(4)
-
-
 def block_copy(c: Unit, size_bytes: int, calls: float = 1) -> str:
-    """The name of a routine (source, target) that copies exactly this many bytes."""
+    """The name of a routine (source, target) that copies exactly this many bytes, in rising order."""
 
     def write(r: Routine) -> None:
         source, target = r.pointers("const void *source", "void *target")
-        move_words(r, source, target, size_bytes // 4)
+        for _ in r.repeat(size_bytes // 4):
+            r.store(r.load(source), target)
+            source.skip(4)
+            target.skip(4)
         for offset in range(size_bytes % 4):
             r.store(r.load(source, offset, "ldrb"), target, offset, "strb")
 

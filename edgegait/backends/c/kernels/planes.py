@@ -10,9 +10,8 @@ from functools import cached_property
 from itertools import count, groupby, product
 
 from edgegait.backends.c.assembly import Routine
+from edgegait.backends.c.kernels.fields import FIELD_BITS, join
 from edgegait.backends.c.kernels.geometry import Axis, Geometry
-
-FIELD_BITS = 21
 
 
 @dataclass(frozen=True)
@@ -100,7 +99,7 @@ class Planes:
                         pad if c is None else r.load(x, (row or 0) * g.row_values + c * g.channels, "ldrsb")
                         for c in first
                     )
-                    r.store(pads if low is high else r.op("add", low, high, f"lsl #{FIELD_BITS}"), planes)
+                    r.store(pads if low is high else join(r, low, high), planes)
                     planes.skip(4)
 
         for _ in r.walk(g.depth, (x, 1)):

@@ -1,8 +1,7 @@
 """Convolutions with four multiply-accumulates in each SMLAL.
 
-With X(j) = x[2j] + (x[2j + 1] << S) and W(m) = w[2m + 1] + (w[2m] << S), the 64-bit sum A(d) of X(d + m) * W(m) has
-three fields: out[2d] is the middle one, and out[2d + 1] is the top of A(d) plus the bottom of A(d + 1). The channels
-are cut into as many segments as it takes for no input to overflow a field.
+With X(j) = x[2j] + x[2j + 1] z and W(m) = w[2m + 1] + w[2m] z, let A(d) be the sum of X(d + m) W(m) over taps and
+channels. Then out[2d] is the middle field of A(d), and out[2d + 1] is its top field plus the low field of A(d + 1).
 """
 
 import math
@@ -15,27 +14,24 @@ import numpy as np
 
 from edgegait.backends.c.assembly import Pointer, Routine, pieces
 from edgegait.backends.c.kernel import Kernel, Overlap, kernels_for
-from edgegait.backends.c.kernels.filters import Filters, int32, prepare, words
+from edgegait.backends.c.kernels import fields
+from edgegait.backends.c.kernels.filters import Filters, prepare, words
 from edgegait.backends.c.kernels.geometry import Geometry
 from edgegait.backends.c.kernels.linear import twin
-from edgegait.backends.c.kernels.planes import FIELD_BITS, Planes
+from edgegait.backends.c.kernels.planes import Planes
 from edgegait.backends.c.scheduler import REGISTER_COUNT, Address, Register
 from edgegait.backends.c.unit import Unit
 from edgegait.ir import Node
 from edgegait.ops.linear import Conv
 from edgegait.ops.pooling import MaxPool
 
-_FIELD_MIDDLE = 1 << (FIELD_BITS - 1)  # The two lower fields start here, so that they never borrow.
 _HOT_LOOP_BYTES = 1800
 
 
 @lru_cache(maxsize=512)
 def _segment_depth(filters: Filters, depth: int) -> int:
-    """The most channels that may share an accumulator, or 0 if a single one could overflow it."""
     weights = filters.products.weights
-    reach = 128 * np.abs(weights).reshape(len(weights), -1, depth).sum(1)
-    depths = sorted({math.ceil(depth / segments) for segments in range(1, depth + 1)}, reverse=True)
-    return next((d for d in depths if np.add.reduceat(reach, range(0, depth, d), axis=1).max() < _FIELD_MIDDLE), 0)
+    return fields.segment_length(np.abs(weights).reshape(len(weights), -1, depth).sum(1))
 
 
 @dataclass(frozen=True)
@@ -65,10 +61,6 @@ class _Sliding:
     def accumulators(self) -> int:
         return sum(width * times for width, times in self.tiles)
 
-    @property
-    def weight_bits(self) -> int:
-        return 4 if self.filters.products.fits_nibbles else 8
-
     # Scratch memory holds the planes, one filter as packed words, and that filter's sums for each segment.
 
     @property
@@ -92,7 +84,7 @@ class _Sliding:
     @property
     def filter_words(self) -> int:
         return (
-            math.ceil(self.depth * self.planes.g.taps * self.weight_bits / 32)
+            math.ceil(self.depth * self.planes.g.taps * self.filters.weight_bits / 32)
             + 1
             + self.filters.parameter_bytes(1) // 4
         )
@@ -103,11 +95,8 @@ class _Sliding:
         weights = np.pad(
             products.weights[index].reshape(g.taps, g.depth).T, ((0, self.depth - g.depth), (0, 0))
         ).ravel()
-        if self.weight_bits == 4:
-            weights = np.pad(weights, (0, len(weights) % 2))
-            weights = weights[1::2] << 4 | weights[0::2] & 15
-        bias = 2 * (products.bias[index] - self.segments * _FIELD_MIDDLE)
-        return words(weights.astype(np.int8), int32(bias), self.filters.parameters(slice(index, index + 1), 1))
+        tail = self.filters.tail(index, 1, self.segments * fields.FIELD_START)
+        return words(fields.packed_weights(weights, self.filters.weight_bits), tail)
 
     def slide(self, r: Routine) -> None:
         """A routine that runs each filter of one group over the planes."""
@@ -132,21 +121,21 @@ class _Sliding:
             self._finish(r, r.fetch(scratch, self.sums_offset), stream, y)
 
     def _unpack(self, r: Routine, stream: Pointer, packed: Pointer) -> None:
-        taps, per_word = self.planes.g.taps, 32 // self.weight_bits
+        taps, per_word = self.planes.g.taps, 32 // self.filters.weight_bits
 
         def unpack(channels: int) -> None:
             load = cache(r.load)
 
             def weight(index: int) -> Register:
                 word, place = divmod(index, per_word)
-                return r.op("sbfx", load(stream, 4 * word), place * self.weight_bits, self.weight_bits)
+                return r.op("sbfx", load(stream, 4 * word), place * self.filters.weight_bits, self.filters.weight_bits)
 
             for channel, term in product(range(channels), self.planes.terms):
-                fields = [weight(channel * taps + tap) for tap in (term.odd_tap, term.even_tap) if tap is not None]
-                if len(fields) == 2:
-                    r.store(r.op("add", *fields, f"lsl #{FIELD_BITS}"), packed)
+                parts = [weight(channel * taps + tap) for tap in (term.odd_tap, term.even_tap) if tap is not None]
+                if len(parts) == 2:
+                    r.store(fields.join(r, *parts), packed)
                 else:
-                    r.store(r.shift_left(fields[0], FIELD_BITS * (term.odd_tap is None)), packed)
+                    r.store(r.shift_left(parts[0], fields.FIELD_BITS * (term.odd_tap is None)), packed)
                 packed.skip(4)
             stream.skip(4 * math.ceil(channels * taps / per_word))
 
@@ -164,7 +153,7 @@ class _Sliding:
 
     def _tile(self, r: Routine, x: Pointer, weights: Pointer, sums: Address, width: int) -> None:
         terms = self.planes.terms
-        totals = [(r.constant(_FIELD_MIDDLE), r.constant(_FIELD_MIDDLE << FIELD_BITS >> 32)) for _ in range(width)]
+        totals = [fields.start(r) for _ in range(width)]
         for _ in r.walk(self.segment_depth, (x, self.planes.channel_bytes), (weights, 4 * len(terms))):
             for run in self._runs(width):
                 load = cache(r.load)
@@ -174,29 +163,20 @@ class _Sliding:
                     r.emit("smlal", *totals[place], load(weights, 4 * term), load(x, 4 * word))
         with r.using(sums) as out:
             top: tuple[Register] | tuple[Register, str] = (r.load(out, -4),)
-            for place, (low, high) in enumerate(totals):
-                r.store(r.op("add", r.op("ubfx", low, 0, FIELD_BITS), *top), out, 8 * place - 4)
-                middle = r.op("lsr", low, FIELD_BITS)
-                r.emit("bfi", middle, high, 32 - FIELD_BITS, 2 * FIELD_BITS - 32)
-                r.store(middle, out, 8 * place)
-                top = (high, f"asr #{2 * FIELD_BITS - 32}")
-            r.store(r.shift_left(top[0], 32 - 2 * FIELD_BITS), out, 8 * width - 4)
+            for place, total in enumerate(totals):
+                r.store(r.op("add", fields.low_field(r, total), *top), out, 8 * place - 4)
+                r.store(fields.middle_field(r, total), out, 8 * place)
+                top = (total[1], f"asr #{fields.TOP_SHIFT}")
+            r.store(fields.top_field(r, totals[-1]), out, 8 * width - 4)
             out.skip(8 * width)
 
     def _finish(self, r: Routine, sums: Pointer, stream: Address, y: Address) -> None:
         g, pitch, (pool_rows, pool_columns) = self.planes.g, self.planes.pitch, self.pool
-        with r.using(stream) as parameters:
-            bias = r.load(parameters)
-            parameters.skip(4)
-            requantize = self.filters.requantizer(r, parameters, 0, 1, 1)
-            parameters.skip(self.filters.parameter_bytes(1))
-        with r.using(y) as first:
-            out = r.pointer(r.op("mov", first.register))
-            first.skip(1)
+        bias, requantize, out = self.filters.next_filter(r, stream, y, 1)
 
         def total(row: int, column: int) -> Register:
-            parts = (r.load(sums, s * self.segment_bytes + 4 * (row * pitch + column)) for s in range(self.segments))
-            return reduce(lambda a, b: r.op("add", a, b), parts)
+            offsets = (s * self.segment_bytes + 4 * (row * pitch + column) for s in range(self.segments))
+            return fields.sum_of(r, sums, offsets)
 
         def larger(a: Register, b: Register) -> Register:
             r.emit("cmp", a, b)
@@ -243,7 +223,7 @@ class _Sliding:
             )
 
         tile_bytes = sum(4 * sum(self._step_instructions(width)) + 32 * width + 40 for width, _ in self.tiles)
-        unpack_bytes = 14 * g.taps * min(self.depth, 32 // math.gcd(g.taps * self.weight_bits, 32))
+        unpack_bytes = 14 * g.taps * min(self.depth, 32 // math.gcd(g.taps * self.filters.weight_bits, 32))
         return Kernel(
             f"packed SMLAL, {self.width} accumulators" + ", pooled before rescaling" * (self.pool != (1, 1)),
             twin(node, g, staged=True, pool=self.pool),

@@ -15,7 +15,7 @@ import numpy as np
 
 from edgegait.backends.c.assembly import Pointer, Routine, pieces
 from edgegait.backends.c.kernel import Kernel, Overlap, kernels_for
-from edgegait.backends.c.kernels.filters import Filters, int32, prepare, words
+from edgegait.backends.c.kernels.filters import Filters, prepare, words
 from edgegait.backends.c.kernels.geometry import Geometry
 from edgegait.backends.c.kernels.linear import twin
 from edgegait.backends.c.scheduler import Address, Register
@@ -105,13 +105,7 @@ class _Winograd:
         g, products = self.g, self.filters.products
         weights = products.weights[first : first + _PAIR].reshape(-1, 9, g.channels)
         weights = np.pad(weights, ((0, _PAIR - len(weights)), (0, 0), (0, -g.channels % 4)))
-        tails = [
-            words(
-                int32(products.bias[index] << _SCALE_BITS),
-                self.filters.parameters(slice(index, index + 1), _SCALE_BITS),
-            )
-            for index in range(first, min(first + _PAIR, g.filters))
-        ]
+        tails = [self.filters.tail(index, _SCALE_BITS) for index in range(first, min(first + _PAIR, g.filters))]
         return words(weights.reshape(_PAIR, 9, self.quads, 4).swapaxes(1, 2).astype(np.int8), *tails)
 
     def multiply(self, r: Routine) -> None:
@@ -184,14 +178,7 @@ class _Winograd:
 
     def _finish(self, r: Routine, sums: Pointer, stream: Address, y: Address) -> None:
         g = self.g
-        with r.using(stream) as parameters:
-            bias = r.load(parameters)
-            parameters.skip(4)
-            requantize = self.filters.requantizer(r, parameters, 0, 1, _SCALE_BITS)
-            parameters.skip(self.filters.parameter_bytes(1))
-        with r.using(y) as first:
-            out = r.pointer(r.op("mov", first.register))
-            first.skip(1)
+        bias, requantize, out = self.filters.next_filter(r, stream, y, _SCALE_BITS)
 
         def down(column: int) -> list[Register]:
             """Both output rows' share of one column of products. The bias enters where all four outputs see it once."""
