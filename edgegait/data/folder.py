@@ -14,7 +14,9 @@ MANIFEST = "manifest.csv"
 SYNTHETIC_MARK = "SYNTHETIC.txt"  # A folder that holds this file is called synthetic wherever it shows.
 _SUFFIXES = (".csv", ".tsv")
 _SENSOR_FILES = ("accelerometer", "gyroscope")
-_NAME = re.compile(r"(?P<subject>[^\W_]+)[-_ ](?P<activity>[^\W\d_][-\w ]*?)(?:[-_ ](?P<session>\d{1,9}))?")
+_NAME = re.compile(
+    r"(?P<subject>[^\W_]+)[-_ ](?P<activity>[^\W\d_][-\w ]*?)(?:[-_ ](?i:session[-_ ]?|s)?(?P<session>\d{1,9}))?"
+)
 
 
 @dataclass(frozen=True)

@@ -70,10 +70,11 @@ def make_stream(
     counts["rows with a missing or unreadable value dropped"] += int((~usable).sum())
     if usable.sum() < 2:
         raise InputError(f"{path} has fewer than two complete rows of numbers")
-    if time is not None and np.ptp(time[usable]) > 0:
+    # A spreadsheet that saves Unix times as 1.7E+12 leaves only one or two different stamps.
+    if time is not None and len(np.unique(time[usable])) >= min(4, usable.sum()):
         time, ordered = _in_order(path, time[usable], values[usable], counts)
         step = _usual_step(time)
-        if unit or step != 1:
+        if unit or step != 1 or np.ptp(time) > 2 * len(time):
             seconds = _time_unit_s(path, step, unit)
             return Stream(time * seconds, ordered, 1 / (step * seconds), timed=True)
         # Steps of exactly 1 number the rows.
@@ -81,7 +82,7 @@ def make_stream(
     else:
         time, values = np.flatnonzero(usable), values[usable]
     if rate_hz is None:
-        raise InputError(f"{path} has no times, so its sample rate is unknown; pass --rate HZ")
+        raise InputError(f"{path} has no usable times, so its sample rate is unknown; pass --rate HZ")
     return Stream(time / rate_hz, values, rate_hz, timed=False)
 
 

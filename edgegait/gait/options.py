@@ -1,6 +1,7 @@
 """What can be trained, and how. This module is light, so that the command line can show its choices."""
 
 from dataclasses import dataclass
+from typing import Literal
 
 ESTIMATORS = ("rf", "svm", "knn", "mlp")
 NETWORKS = {
@@ -20,7 +21,7 @@ SPLITS = ("session", "time", "random")
 @dataclass(frozen=True)
 class Options:
     model: str
-    task: str = "identify"
+    task: Literal["identify", "authenticate", "verify"] = "identify"
     split: str = "session"
     subject: str | None = None  # Whom an authenticator accepts.
     seed: int = 0

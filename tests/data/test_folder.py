@@ -20,7 +20,7 @@ def data(*arguments):
 
 
 def test_names_give_subject_activity_and_session(tmp_path):
-    for name in "a/P1-stairs-slow.csv", "b/P10-walk-2.csv", "b/p1_Walk_3.CSV", "b/._P1-walk-1.csv", "notes.txt":
+    for name in "a/P1-stairs-slow.csv", "b/P10-walk-session2.csv", "b/p1_Walk_3.CSV", "b/._P1-walk-1.csv", "notes.txt":
         write(tmp_path / name)
     assert labels(tmp_path) == [("P1", "stairs-slow", 1), ("P10", "walk", 2), ("P1", "walk", 3)]
     assert [entry.name for entry in read_dataset(tmp_path, activity="Stairs").entries] == ["a/P1-stairs-slow.csv"]
@@ -89,4 +89,5 @@ def test_a_failed_command_leaves_earlier_output_whole(tmp_path):
 def test_the_command_never_overwrites_a_recording(tmp_path):
     path = write(tmp_path / "a.csv")
     assert data(path, "--out", path).exit_code == 2
+    assert "cannot write to" in data(path, "--out", path / "w.npz").stderr
     assert len(read_dataset(path).windows) == 5

@@ -161,6 +161,7 @@ REFUSED = {
     "different units": CLEAN.replace("gyro_x[deg/s]", "gyro_x[rad/s]"),
     "--gyro-unit": CLEAN.replace("[deg/s]", ""),
     "--rate": text(with_times(range(len(TABLE)))),
+    "no usable times": text(with_times(["1.70001E+12"] * 200 + ["1.70002E+12"] * 100)),
     "--acc-unit": text(TABLE * [1, 16384, 16384, 16384, 1, 1, 1]).replace("[g]", ""),
 }
 
