@@ -20,20 +20,13 @@ def yardstick(optimize):
     return {name: {key: int(value.replace(",", "")) for key, value in row} for name, row in figures.items()}, verdict
 
 
-def compiled(name, *options):
-    output, seconds = edgegait(
-        "compile", SHARED / "models" / f"{name}.tflite", "--json", "--out", BUILD / name, *options
-    )
-    return json.loads(output), seconds
-
-
 def main():
     peers = json.loads((SHARED / "yardstick" / "peers.json").read_text())
-    sections, measured = [], {}
+    sections = []
     for optimize in ("speed", "size"):
-        measured[optimize], verdict = yardstick(optimize)
+        measured, verdict = yardstick(optimize)
         rows = []
-        for name, ours in measured[optimize].items():
+        for name, ours in measured.items():
             tflm = peers[name]["tflm"]
             against_st = f"{ST_CYCLES[name] / ours['cycles']:.2f}×" if name in ST_CYCLES else ""
             speed = [ours["cycles"], f"{tflm['cycles'] / ours['cycles']:.2f}×", against_st]
@@ -42,12 +35,8 @@ def main():
         header = ["Model", "Cycles", "Faster than TFLM", "Faster than ST", "Flash", "Of TFLM's", "RAM", "Of TFLM's"]
         sections.append(f"## `--optimize {optimize}`\n\n{table(header, rows)}\n\nThe yardstick's verdict: {verdict}.")
 
-    own = []
-    for name, ours in measured["speed"].items():
-        report, seconds = compiled(name)
-        pairs = (("cycles", "cycles"), ("flash_bytes", "flash"), ("ram_bytes", "ram"))
-        own.append([name, *(f"{report[a] / ours[b] - 1:+.1%}" for a, b in pairs), f"{seconds:.1f}"])
-    float_cycles = compiled(FLOAT_MODEL, "--quant", "none")[0]["cycles"]
+    options = ["--quant", "none", "--format", "c", "--json", "--out", BUILD / FLOAT_MODEL]
+    float_cycles = json.loads(edgegait("compile", SHARED / "models" / f"{FLOAT_MODEL}.tflite", *options)[0])["cycles"]
 
     write_report(
         "kernels",
@@ -66,14 +55,7 @@ at its best flags ("TFLM"), and ST's MLPerf Tiny v1.2 firmware built with X-CUBE
 ## Float
 
 `{FLOAT_MODEL}` with `--quant none` takes {float_cycles:,} cycles in edgegait's own measurement:
-{FLOAT_TFLM_CYCLES / float_cycles:.2f} times as fast as TFLite Micro's {FLOAT_TFLM_CYCLES:,}.
-
-## The report against the yardstick
-
-How far the figures of `edgegait compile`, which builds with zig, lie from those above. The time is that of the whole
-command with all three formats, in processor seconds on one thread.
-
-{table(["Model", "Cycles", "Flash", "RAM", "Compile time, s"], own)}""",
+{FLOAT_TFLM_CYCLES / float_cycles:.2f} times as fast as TFLite Micro's {FLOAT_TFLM_CYCLES:,}.""",
     )
 
 
