@@ -33,7 +33,7 @@ EMULATED = 40
 # The bundled compiler has no C library. These declare what the peers' code names.
 HEADERS = {
     "math.h": "#define NAN __builtin_nanf(0)\n",
-    "stdio.h": "#include <stddef.h>\ntypedef void FILE;\nextern FILE *stdout, *stderr;\nint fprintf(FILE *, const char *, ...);\n",
+    "stdio.h": "typedef void FILE;\nextern FILE *stdout, *stderr;\nint fprintf(FILE *, const char *, ...);\n",
     "stdlib.h": "",
     "string.h": "#define memcpy __builtin_memcpy\n",
 }
@@ -144,7 +144,6 @@ def main():
     splits = load_splits(Spec(), None, MOTIONSENSE, (100, 6))
     header = ["Forest", "Tool", "Flash (B)", "Cycles", "Agreement", "Our flash ÷ this", "Our cycles ÷ this"]
     results = table(header, [row for name, case in FORESTS.items() for row in rows(name, *case, splits)])
-    print(results)
     write_report(
         "forests",
         f"""
@@ -155,14 +154,17 @@ tenth of m2cgen's flash. "Our" means `--quant ptq`, the default.
 
 {results}
 
-Each forest tells MotionSense's 24 people apart. It is fitted on sessions 1 and 2, on the {len(FEATURES)} features that are not
-histogram bins unless the table says otherwise. Agreement is with scikit-learn's classes on the {len(splits.test):,} windows of
-session 3. Cycles are the mean over about {EMULATED} of those windows, from a feature vector to a class, with no wait states.
+Each forest tells MotionSense's 24 people apart. It is fitted on sessions 1 and 2, on the {len(FEATURES)} features that
+are not histogram bins unless the table says otherwise. Agreement is with scikit-learn's classes on the
+{len(splits.test):,} windows of session 3. Cycles are the mean over about {EMULATED} of those windows, from a feature
+vector to a class, with no wait states.
 
-Everything is built by {toolchain.describe(None)[0]} and runs in the same emulator. edgegait is built at -Os. Each peer is built at
-{" and ".join(PEER_LEVELS)}, and credited with the better flash and the better cycles. emlearn {emlearn.__version__} (tables) needs each
-feature scaled to int16. "From floats" includes that scaling, as edgegait's figures do; "from int16" leaves it out. m2cgen {m2cgen.__version__} is handed doubles, and is left out
-for 50 trees, whose code would be larger than the chip's flash.
+Everything is built by {toolchain.describe(None)[0]} and runs in the same emulator. edgegait is built at -Os. Each peer
+is built at {" and ".join(PEER_LEVELS)}, and credited with the better flash and the better cycles.
+
+- emlearn {emlearn.__version__} uses its tables, with the smallest leaves that reach 99%. It needs each feature scaled
+  to int16: "from floats" includes that scaling, as edgegait's figures do, and "from int16" leaves it out.
+- m2cgen {m2cgen.__version__} is handed doubles. It is left out for 50 trees, whose code would exceed the chip's flash.
 """,
     )
 

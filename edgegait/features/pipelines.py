@@ -33,6 +33,9 @@ class Columns(SelectorMixin, BaseEstimator):
     def fit(self, x: Any, y: Any = None) -> Self:
         return self
 
+    def __sklearn_is_fitted__(self) -> bool:
+        return True
+
     def _get_support_mask(self) -> np.ndarray:
         return np.isin(range(self.width), self.keep)
 

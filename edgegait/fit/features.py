@@ -95,6 +95,6 @@ def _summary(shop: Workshop, chosen: _Tried, selector: str, is_automatic: bool) 
         reason = "the best set that fits the flash, though it may lose more than 1 point"
     return (
         f"Kept {chosen.trial.features} of {shop.width} features, ranked by {method}{f': {reason}' * is_automatic}. "
-        f"The {shop.metric} on validation data is {chosen.trial.score:.3f}, against {shop.baseline.score:.3f} with all. "
-        "The model was then fitted again on all training data."
+        f"The {shop.metric} on validation data is {chosen.trial.score:.3f}, against {shop.baseline.score:.3f} with "
+        "all. The model was then fitted again on all training data."
     )

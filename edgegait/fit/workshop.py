@@ -1,4 +1,4 @@
-"""What `--features` and `--fit` share for scikit-learn's models: refitted pipelines as models, and features by worth."""
+"""What `--features` and `--fit` share for scikit-learn's models: refitted models, and features by worth."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace

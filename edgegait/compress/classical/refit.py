@@ -72,7 +72,7 @@ class Refitter:
         return float(np.float32(metrics.eer_threshold(self._validation.targets, rehearsal.answers)))
 
     def loss_bound(self, baseline: Rehearsal, other: Rehearsal) -> float:
-        """What `other` may lose, with 95% confidence. A recording's windows err together, so they are drawn together."""
+        """What `other` may lose, with 95% confidence. A recording's windows err together, so are drawn together."""
         validation, random = self._validation, np.random.default_rng(self._seed)
         groups = np.unique(validation.arrays.get("recording", np.arange(len(validation))), return_inverse=True)[1]
         count, losses = groups.max() + 1, []

@@ -81,7 +81,7 @@ def crowding(trees: Trees, grid: Grid) -> float:
     for feature in range(len(grid.gain)):
         own = trees.features == feature
         thresholds, gain = trees.thresholds[own], grid.gain[feature]
-        edges = grid.origin[feature] + (grid.thresholds[own] - grid.op.lowest + 0.5) / float(gain)
+        edges = grid.origin[feature] + (grid.thresholds[own] + 0.5 - grid.op.lowest) / float(gain)
         samples, margin = np.sort(thresholds), abs(thresholds) * 1e-5
         above = samples.searchsorted(edges) - samples.searchsorted(thresholds + margin, "right")
         below = samples.searchsorted(thresholds - margin) - samples.searchsorted(edges)

@@ -1,0 +1,80 @@
+import numpy as np
+import pytest
+from sklearn import base, ensemble, svm
+
+from edgegait import passes
+from edgegait.backends import c
+from edgegait.compress.calibration import calibrate
+from edgegait.compress.classical.packing import needs_ranges, pack
+from edgegait.errors import InputError
+from edgegait.frontends.sklearn import load
+from edgegait.ir import evaluate
+from edgegait.ops.machines import Levels
+from tests.estimators import COMMON, data, fitted, scaled
+
+
+def packed(estimator, x=None, **options):
+    graph = passes.optimize(load(estimator).graph)
+    return pack(graph, calibrate(graph, x) if needs_ranges(graph) else {}, **options)[0]
+
+
+def has_levels(graph):
+    return any(isinstance(node.op, Levels) for node in graph.nodes)
+
+
+@pytest.mark.parametrize(("name", "classes"), COMMON)
+def test_packing_keeps_the_answers(name, classes):
+    estimator, (train, _, x) = fitted(name, classes), data(classes)
+    scores = evaluate(packed(estimator, train), x)
+    if base.is_regressor(estimator):
+        assert abs(scores[:, 0] - estimator.predict(x)).mean() < 0.02 * estimator.predict(x).std()
+    else:
+        assert (np.array(load(estimator).spec.labels)[scores.argmax(1)] == estimator.predict(x)).mean() >= 0.98
+
+
+def forest_on(x, seed=0):
+    y = (x > np.median(x, 0)).sum(1) + np.random.default_rng(seed).integers(2, size=len(x))
+    return ensemble.RandomForestClassifier(20, random_state=0), y
+
+
+@pytest.mark.parametrize("unit", [1, 0.1, 0.5])
+def test_readings_that_lie_on_thresholds_keep_their_side(unit):
+    x = (np.random.default_rng(0).integers(0, 40, (1500, 4)) * unit).astype(np.float32)
+    forest, y = forest_on(x)
+    pipeline = scaled(forest).fit(x[:500], y[:500])
+    assert has_levels(graph := packed(pipeline))
+    assert (evaluate(graph, x).argmax(1) == pipeline.predict_proba(x).argmax(1)).mean() > 0.997
+
+
+@pytest.mark.parametrize("decades", [0.1, 1, 4])
+def test_a_feature_that_spans_many_decades_needs_no_scaling_by_hand(decades):
+    x = 10 ** np.random.default_rng(0).normal(0, decades, (2500, 4)).astype(np.float32)
+    forest, y = forest_on(x)
+    forest.fit(x[:500], y[:500])
+    assert (evaluate(packed(forest), x[500:]).argmax(1) == forest.predict(x[500:])).mean() >= 0.99
+
+
+def test_a_forest_that_learned_where_nan_goes_keeps_its_thresholds():
+    x, y, _ = (part.copy() for part in data(4))
+    x[y == 1, 2] = np.nan
+    forest = ensemble.RandomForestClassifier(20, random_state=0).fit(x, y)
+    assert (evaluate(packed(forest), x).argmax(1) == forest.predict(x)).all()
+
+
+def test_a_split_of_a_voting_forest_takes_under_four_bytes():
+    x, y, _ = data(4)
+    forest = ensemble.ExtraTreesClassifier(60, random_state=0).fit(x, y)
+    assert c.estimate(packed(forest))[1] < 4 * sum(tree.get_n_leaves() - 1 for tree in forest)
+
+
+def test_a_machine_that_8_bits_would_change_gets_16():
+    x = np.random.default_rng(0).normal(size=(600, 2)).astype(np.float32)
+    x[0] = 300  # One outlier takes nearly all of the range.
+    machine = svm.SVC(gamma=2).fit(x[:200], x[:200].prod(1) > 0)
+    assert (evaluate(packed(machine), x).argmax(1) == machine.predict(x)).mean() > 0.99
+
+
+def test_keep_float():
+    assert not has_levels(packed(fitted("rbf", 4), keep_float=["svc"]))
+    with pytest.raises(InputError, match="no layer 'svm'"):
+        packed(fitted("rbf", 4), keep_float=["svm"])
