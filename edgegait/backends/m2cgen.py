@@ -6,8 +6,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Any
 
-import m2cgen
 import numpy as np
+from m2cgen import export_to_c
 from m2cgen.assemblers import SUPPORTED_MODELS
 from sklearn.base import is_regressor
 from sklearn.linear_model import LinearRegression
@@ -54,7 +54,7 @@ def generate(model: Model, name: str) -> Program:
     if (flash_bytes := estimated_flash_bytes(node)) > LARGEST_FLASH_BYTES:
         raise refuse(f"m2cgen's code would take about {flash_bytes / 1e6:.1f} MB of flash, which is too large to build")
     try:
-        text = m2cgen.export_to_c(_reading_the_same_input(estimator, node))
+        text = export_to_c(_reading_the_same_input(estimator, node))
     except RecursionError:
         raise refuse("its expressions are nested too deeply for m2cgen") from None
     signs = _signs(estimator, node) if "double score(" in text else ()

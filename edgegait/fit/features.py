@@ -54,7 +54,7 @@ def minimize(
         baseline=shop.baseline.score,
         summary=_summary(shop, chosen, selector, features == "auto"),
         kept=shop.names(chosen.recipe.columns or tuple(range(shop.width))),
-        curve=[each.trial.model_copy(update={"chosen": each is chosen}) for each in tried],
+        curve=tuple(each.trial.model_copy(update={"chosen": each is chosen}) for each in tried),
     )
 
 

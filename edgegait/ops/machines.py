@@ -144,7 +144,7 @@ class Neighbours(Machine):
         """Indices and distances, nearest first. Rounding decides near ties, so contenders are measured as C does it."""
         limits = np.partition(rough, self.count - 1, axis=1)[:, self.count - 1 : self.count]
         rows, indices = np.nonzero(~(rough > limits * 1.001 + rough.max(1, keepdims=True) * 1e-12))
-        distances = np.zeros(len(rows), np.int64 if vectors.dtype == np.int8 else np.float32)
+        distances: np.ndarray = np.zeros(len(rows), np.int64 if vectors.dtype == np.int8 else np.float32)
         for given, stored in zip(x.T, vectors.T, strict=True):
             difference = given[rows].astype(distances.dtype) - stored[indices]
             distances += abs(difference) if self.manhattan else difference * difference

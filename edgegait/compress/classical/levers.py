@@ -4,6 +4,7 @@ import math
 from typing import Any
 
 import numpy as np
+from joblib import parallel_config
 from sklearn.base import clone, is_regressor
 from sklearn.cluster import KMeans
 
@@ -20,7 +21,8 @@ def fit(original: Any, x: np.ndarray, y: np.ndarray, share: float, seed: int) ->
             x, y = _prototypes(x, y, share, is_regressor(estimator), seed)
     if "n_neighbors" in settings:
         estimator.set_params(n_neighbors=min(estimator.n_neighbors, len(x)))
-    return estimator.fit(x, y)
+    with parallel_config("threading", n_jobs=-1):  # A forest is the same on any number of threads.
+        return estimator.fit(x, y)
 
 
 def _stores_samples(settings: dict[str, Any]) -> bool:

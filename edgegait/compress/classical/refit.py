@@ -89,9 +89,9 @@ class Refitter:
         given = self._front or pipelines.Columns(self.width, range(self.width))
         return pipelines.Columns(given.width, [given.keep[column] for column in columns])
 
-    def names(self, columns: tuple[int, ...]) -> list[str]:
+    def names(self, columns: tuple[int, ...]) -> tuple[str, ...]:
         given = None if self._front else getattr(self._steps[0][1], "feature_names_in_", None)
-        return self.front(columns).get_feature_names_out(given).tolist()
+        return tuple(self.front(columns).get_feature_names_out(given))
 
     def _score(self, answers: np.ndarray, at: Any) -> float:
         y, answers = self._validation.targets[at], answers[at]

@@ -119,12 +119,13 @@ class _Stream:
         for level in self.levels:
             places[np.maximum(first[level], -1)] = places[level] + own[level]
             places[np.maximum(second[level], -1)] = places[level] + distances[level]
+        leaf = np.where(first < 0, first, second)
         values = {
             "kind": (first < 0) + 2 * (second < 0),
             "feature": trees.features,
             "missing": trees.missing,
             "threshold": trees.thresholds.view(f"u{trees.thresholds.itemsize}"),
-            "leaf": self.leaves.places[np.maximum(~np.where(first < 0, first, second), 0)],
+            "leaf": self.leaves.places[np.maximum(np.invert(leaf), 0)],
             "other_leaf": self.leaves.places[np.where(self.leaf_children == 2, ~second, 0)],
             "distance": np.where(self.leaf_children == 0, distances, 0),
         }
