@@ -4,16 +4,26 @@ import numpy as np
 
 from edgegait.errors import CheckError
 from edgegait.ir import Graph, Node, Tensor
+from edgegait.ops.linear import Linear
 
 # Sums in another order differ by a share of their terms, which may be much larger than the result.
-_SHARE_OF_VALUE, _SHARE_OF_LARGEST = 1e-3, 2e-4
+_SHARE_OF_VALUE, _SHARE_OF_LARGEST, _SHARE_OF_TERMS = 1e-3, 2e-4, 1e-5
 
 
 def _uses_floats(node: Node) -> bool:
     return any(tensor.dtype == "float32" for tensor in (*node.activations, node.output))
 
 
-def differences(actual: np.ndarray, expected: np.ndarray, *, exact: bool = False, noise: float = 0) -> np.ndarray:
+def _noise(node: Node, inputs: list[np.ndarray]) -> float | np.ndarray:
+    """What float32 rounding may leave where large terms cancel, even in a layer with a single output."""
+    if isinstance(node.op, Linear) and not node.is_quantized and len(inputs) == 1:
+        return _SHARE_OF_TERMS * node.op.products(np.abs(np.nan_to_num(inputs[0])), np.abs(node.inputs[1].values))
+    return node.op.noise(node)
+
+
+def differences(
+    actual: np.ndarray, expected: np.ndarray, *, exact: bool = False, noise: float | np.ndarray = 0
+) -> np.ndarray:
     """Where a batch of values is wrong. Float arithmetic may move an integer result by one."""
     if expected.dtype.kind != "f":
         return np.abs(actual.astype(np.int64) - expected) > (0 if exact else 1)
@@ -29,13 +39,14 @@ def compare_layers(graph: Graph, x: np.ndarray, seen: dict[Tensor, np.ndarray]) 
     rounded: set[Tensor] = set()  # Not shown by the device, and downstream of float arithmetic.
     for node in graph.nodes:
         output = node.output
-        values[output] = expected = node.run(*(values[tensor] for tensor in node.activations))
+        inputs = [values[tensor] for tensor in node.activations]
+        values[output] = expected = node.run(*inputs)
         exact = not _uses_floats(node) and rounded.isdisjoint(node.activations)
         if output not in seen:
             rounded.update([] if exact else [output])
             continue
         values[output] = actual = seen[output]
-        if (wrong := differences(actual, expected, exact=exact, noise=node.op.noise(node))).any():
+        if (wrong := differences(actual, expected, exact=exact, noise=_noise(node, inputs))).any():
             first = tuple(np.argwhere(wrong)[0].tolist())
             raise CheckError(
                 f"the emulated C first differs from the reference at layer {node.name} ({node.op.title}): "

@@ -9,6 +9,7 @@ from edgegait.compress.errors import layer_errors
 from edgegait.errors import InputError
 from edgegait.fit.record import Cost
 from edgegait.model import Model
+from edgegait.ops.machines import Machine
 from edgegait.pipeline.deployment import Deployment
 from edgegait.pipeline.job import Job
 from edgegait.pipeline.probes import spaced
@@ -46,7 +47,10 @@ def quantize(job: Job, model: Model) -> Model:
         return model
     if model.estimator is not None:
         return _pack(job, model)
-    if options.quant == "qat":
+    if options.quant == "qat" and _ends_in_machine(model):
+        job.notes.append("QAT cannot train through a support vector machine, so the network was quantized with PTQ.")
+        job.quantization = "ptq"
+    if job.quantization == "qat":
         splits = job.require_data("--quant qat")
         from edgegait.compress import qat
 
@@ -57,6 +61,11 @@ def quantize(job: Job, model: Model) -> Model:
     if job.splits:
         job.layer_errors = layer_errors(model.graph, graph, spaced(job.splits.train.x, _ERROR_SAMPLES), ranges)
     return replace(model, graph=graph)
+
+
+def _ends_in_machine(model: Model) -> bool:
+    """Whether a network feeds an SVM, as in a verifier. Gradients do not pass through one."""
+    return model.estimator is None and any(isinstance(node.op, Machine) for node in model.graph.nodes)
 
 
 def _pack(job: Job, model: Model) -> Model:
@@ -80,6 +89,8 @@ def _ranges(job: Job, model: Model) -> Ranges:
 
 
 def fit(job: Job, model: Model, limits: Cost) -> Model:
+    if _ends_in_machine(model):
+        raise InputError("--fit cannot retrain through a support vector machine; enrol with --scorer euclidean")
     splits, options = job.require_data("the model is over its limits, and --fit"), job.options
     from edgegait.fit.search import search
 

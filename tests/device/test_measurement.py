@@ -12,7 +12,7 @@ from edgegait.device import host, measure, measurement
 from edgegait.errors import CheckError
 from edgegait.ir import Builder, constant, evaluate
 from edgegait.model import Model
-from edgegait.ops.linear import Conv
+from edgegait.ops.linear import Conv, Dense
 from tests.device import yardstick
 
 X = np.random.default_rng(0).normal(size=(3, 24, 4)).astype(np.float32)
@@ -68,6 +68,14 @@ def test_a_model_too_slow_to_count_is_still_run_and_sized(graph, program, monkey
     assert estimated.flash_bytes == counted.flash_bytes
     assert estimated.ram_bytes == pytest.approx(counted.ram_bytes, abs=32)
     assert estimated.cycles == pytest.approx(counted.cycles, rel=0.5)
+
+
+def test_float_terms_that_cancel_are_no_false_alarm():
+    builder, weights = Builder((200,)), np.random.default_rng(0).normal(size=(1, 200))
+    graph = builder.finish(builder.add(Dense(), builder.input, constant("w", weights), constant("b", [0.0])))
+    x = np.random.default_rng(1).normal(0, 100, (4, 200))
+    x -= (x @ weights.T) * weights / np.square(weights).sum()
+    assert np.abs(measure(c.generate(Model(graph, None, "test"), "net"), graph, x).scores).max() < 0.01
 
 
 def test_an_arena_that_is_too_small_is_caught(graph, program):
