@@ -1,7 +1,7 @@
 """`--features`: choosing a scikit-learn model's features on validation data, and fitting it again."""
 
 from dataclasses import dataclass
-from itertools import islice
+from itertools import chain, islice
 from typing import Literal
 
 from edgegait.backends import c
@@ -25,7 +25,8 @@ class _Tried:
     recipe: Recipe
     rehearsal: Rehearsal
     trial: Trial
-    is_safe: bool  # Whether its loss is within the allowance, with confidence.
+    is_near: bool  # Whether its loss is within the allowance.
+    is_safe: bool  # Whether that holds with confidence.
 
 
 def minimize(
@@ -52,7 +53,7 @@ def minimize(
     return model, Selection(
         metric=shop.metric,
         baseline=shop.baseline.score,
-        summary=_summary(shop, chosen, selector, features == "auto"),
+        summary=_summary(shop, tried, chosen, selector, features == "auto"),
         kept=shop.names(chosen.recipe.columns or tuple(range(shop.width))),
         curve=tuple(each.trial.model_copy(update={"chosen": each is chosen}) for each in tried),
     )
@@ -73,12 +74,17 @@ def _try(shop: Workshop, recipe: Recipe) -> _Tried:
     is_near = shop.baseline.score - rehearsal.score <= _ALLOWED_LOSS
     is_safe = is_near and shop.loss_bound(shop.baseline, rehearsal) <= _ALLOWED_LOSS
     trial = Trial(features=features, cycles=cycles, flash_bytes=flash_bytes, score=rehearsal.score)
-    return _Tried(recipe, rehearsal, trial, is_safe)
+    return _Tried(recipe, rehearsal, trial, is_near, is_safe)
+
+
+def _cheapest(tried: list[_Tried]) -> _Tried:
+    """The first smaller set that is safe. Failing that, the first that is near, which may be all features."""
+    return next(chain((each for each in tried[:-1] if each.is_safe), (each for each in tried if each.is_near)))
 
 
 def _choose(tried: list[_Tried], flash_limit_bytes: int) -> _Tried:
-    """The cheapest safe set. If that is too big, the best that fits, unless it loses too much."""
-    cheapest = next(each for each in tried if each.is_safe)
+    """The cheapest set. If that is too big, the best that fits, unless it loses much."""
+    cheapest = _cheapest(tried)
     if cheapest.trial.flash_bytes <= flash_limit_bytes:
         return cheapest
     floor = tried[-1].trial.score - _LOSS_WORTH_FITTING
@@ -86,13 +92,15 @@ def _choose(tried: list[_Tried], flash_limit_bytes: int) -> _Tried:
     return max(fitting, key=lambda each: each.trial.score, default=cheapest)
 
 
-def _summary(shop: Workshop, chosen: _Tried, selector: str, is_automatic: bool) -> str:
+def _summary(shop: Workshop, tried: list[_Tried], chosen: _Tried, selector: str, is_automatic: bool) -> str:
     if chosen.recipe.columns is None:
-        return f"All {shop.width} features were kept" + ": no smaller set was sure to be as good" * is_automatic + "."
+        return (
+            f"All {shop.width} features were kept" + ": every smaller set lost more than 1 point" * is_automatic + "."
+        )
     method = "mutual information" if selector == "mi" else "what each adds for its cost"
-    reason = "the cheapest set that loses at most 1 point, with 95% confidence"
-    if not chosen.is_safe:
-        reason = "the best set that fits the flash, though it may lose more than 1 point"
+    reason = "the cheapest set that loses at most 1 point" + ", with 95% confidence" * chosen.is_safe
+    if chosen is not _cheapest(tried):
+        reason = "the best set that fits the flash"
     return (
         f"Kept {chosen.trial.features} of {shop.width} features, ranked by {method}{f': {reason}' * is_automatic}. "
         f"The {shop.metric} on validation data is {chosen.trial.score:.3f}, against {shop.baseline.score:.3f} with "

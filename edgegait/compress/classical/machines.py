@@ -7,7 +7,7 @@ import numpy as np
 from edgegait.ops.machines import Levels, Machine, Rbf
 
 _PROBES = 256
-_MOST_DECISION_ERROR = 0.02  # Of the decisions' spread.
+_MOST_DECISION_ERROR = 0.03  # Of the decisions' spread. At these two limits, about one answer in 100 changes.
 _MOST_DISTANCE_ERROR = 0.1  # Of the usual distance from a vector to its nearest neighbour.
 _WIDEST_IN_BYTES = 3000  # More features could overflow a sum of squares.
 
