@@ -10,6 +10,7 @@ from benchmarks.common import SHARED, edgegait, table, trained, write_report
 from tests.device import yardstick
 
 LIMITS_S = {"gait_cnn_int8": 5, "resnet_int8": 20}
+TRAINED = ["cnn-fixlstm", "gaitnet", "rf"]
 IMPORTED = ["gait_cnn_int8", "gait_cnn_lstm_int8", "kws_int8", "resnet_int8", "vww_int8", "anomaly_int8"]
 
 
@@ -28,7 +29,7 @@ def main():
     results = {name: compile_and_compare(SHARED / "models" / f"{name}.tflite") for name in IMPORTED}
     float_model = SHARED / "models" / "gait_cnn_lstm_f32.tflite"
     results[float_model.stem] = compile_and_compare(float_model, "--quant", "none", window=window)
-    results |= {name: compile_and_compare(trained(name)[0], window=window) for name in ("cnn-fixlstm", "gaitnet")}
+    results |= {name: compile_and_compare(trained(name)[0], window=window) for name in TRAINED}
     header = ["Model", "Flash (B)", "RAM (B)", "Cycles", "Flash reads", "Latency (ms, estimated)"]
     agreement = table(header, [[name, *cells] for name, (cells, _) in results.items()])
     times = [[name, f"{seconds:.1f}", LIMITS_S.get(name, "")] for name, (_, seconds) in results.items()]
@@ -48,7 +49,7 @@ must agree within 10%. Both cycle models follow the same published timings, so t
 ## Time to compile
 
 Processor seconds of one `edgegait compile` with its child processes, on one thread, with no compiler cache: import,
-C, TFLite and ONNX, every check, emulation and the report. The two trained models also have PTQ, and accuracy on
+C, TFLite and ONNX, every check, emulation and the report. The trained models also have PTQ, and accuracy on
 MotionSense's session 3.
 
 {table(["Model", "Seconds", "Required"], times)}

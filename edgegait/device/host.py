@@ -19,7 +19,7 @@ _DRIVER = """
 #define EXPORT
 #endif
 EXPORT int edgegait_host_arena_bytes(void) {{ return sizeof({name}_arena); }}
-EXPORT int edgegait_host_output_size(void) {{ return {macro}_OUTPUT_SIZE; }}
+EXPORT int edgegait_host_output_size(void) {{ return {name}_OUTPUT_SIZE; }}
 EXPORT int edgegait_host_predict({name}_arena *arena, const float *input, float *scores) {{
     return {name}_predict(arena, input, scores);
 }}
@@ -30,8 +30,7 @@ _FLAGS = ("-O2", "-shared", "-fPIC", "-ffp-contract=off", "-DEDGEGAIT_PORTABLE",
 
 @lru_cache(maxsize=2)
 def _load(name: str, header: str, source: str) -> ctypes.CDLL:
-    macro = name if f"{name}_OUTPUT_SIZE" in header else name.upper()
-    files = {f"{name}.h": header, f"{name}.c": source, "edgegait-driver.c": _DRIVER.format(name=name, macro=macro)}
+    files = {f"{name}.h": header, f"{name}.c": source, "edgegait-driver.c": _DRIVER.format(name=name)}
     # Linux finds the C library in the running process, which saves zig many seconds of building its own.
     is_linux = sys.platform == "linux"
     library = "twin.dll" if sys.platform == "win32" else "twin.so"

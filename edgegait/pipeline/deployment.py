@@ -69,6 +69,6 @@ def _through_m2cgen(model: Model, name: str) -> Program:
         raise UnsupportedError(
             Refusal("model", model.origin, "m2cgen takes only scikit-learn models", "use --format c")
         )
-    from edgegait.backends import m2cgen
+    from edgegait.backends.m2cgen import generate
 
-    return m2cgen.generate(model, name)
+    return generate(model, name)

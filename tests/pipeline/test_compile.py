@@ -10,13 +10,16 @@ from onnx import helper
 from sklearn.metrics import f1_score
 
 import edgegait
-from edgegait import frontends
+from edgegait import frontends, passes
 from edgegait.cli._options import _OPTIONS
+from edgegait.compress.calibration import calibrate
 from edgegait.device.toolchain import link
 from edgegait.errors import InputError
+from edgegait.frontends import native
 from edgegait.pipeline import Options
 from edgegait.pipeline.options import identifier
 from edgegait.runtimes import tflite
+from edgegait.spec import DataSource, Spec
 from tests.pipeline.models import CENTRES, classifier, cli, contents, samples, save
 
 FLOAT_C = {"quant": "none", "format": "c"}
@@ -249,6 +252,21 @@ def test_a_fitted_model_is_saved_and_compiles_to_the_same_code(folder, tmp_path)
     again = edgegait.compile(tmp_path / "a/net.egm", out=tmp_path / "b", **options)
     assert (again.flash_bytes, again.ram_bytes) == (report.flash_bytes, report.ram_bytes)
     assert contents(tmp_path / "a/c") == contents(tmp_path / "b/c")
+
+
+def test_moved_training_data_matters_only_where_it_is_needed(folder, model, tmp_path):
+    given = frontends.load(model)
+    graph, data = passes.optimize(given.graph), folder / "data.npz"
+    spec = Spec(calibration=calibrate(graph, np.load(data)["x"]), data=DataSource(path="gone", fingerprint="0"))
+    path = tmp_path / "net.egm"
+    path.write_bytes(native.dump(replace(given, graph=graph, spec=spec, path=path), tmp_path))
+    without = edgegait.compile(path, format="c", out=tmp_path / "a")
+    with_data = edgegait.compile(path, format="c", out=tmp_path / "b", data=data)
+    assert (without.accuracy, without.model.quantization, without.cycles) == (None, "ptq", with_data.cycles)
+    assert contents(tmp_path / "a/c") == contents(tmp_path / "b/c")
+    for needs in {"quant": "qat"}, {"max_drift": "1%"}:
+        with pytest.raises(InputError, match="no longer at"):
+            edgegait.compile(path, **needs)
 
 
 def test_a_misspelt_python_option_is_an_error(model):
