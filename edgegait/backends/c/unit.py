@@ -19,7 +19,10 @@ TUNED, PORTABLE = frozenset({"tuned"}), frozenset({"portable"})
 BOTH = TUNED | PORTABLE
 
 TEMPLATES = jinja2.Environment(
-    loader=jinja2.PackageLoader("edgegait.backends.c"), undefined=jinja2.StrictUndefined, line_statement_prefix="%"
+    loader=jinja2.PackageLoader("edgegait.backends.c"),
+    undefined=jinja2.StrictUndefined,
+    line_statement_prefix="%",
+    keep_trailing_newline=True,
 )
 TEMPLATES.filters.update(literal=text.literal, comment=text.comment, string=text.string, c_type=text.c_type, text=str)
 TEMPLATES.globals.update(clamped=text.clamped, sigmoid_table=sigmoid_table)

@@ -14,6 +14,7 @@ from edgegait.ops import activations as act
 from edgegait.ops.arithmetic import Add, Multiply
 from edgegait.ops.common import RELU, Window
 from edgegait.ops.conversion import Dequantize, Encode, Quantize
+from edgegait.ops.linear import Dense
 from edgegait.ops.movement import Pad
 from edgegait.ops.normalization import LayerNorm, Softmax
 from edgegait.ops.pooling import AveragePool, MaxPool, Reduce
@@ -71,13 +72,14 @@ def built(tmp_path_factory):
     series = net.add(Multiply(), net.add(act.Tanh(), series), net.constant((7,)))
     real = net.builder.add(Dequantize(), series)
     real = net.builder.add(LayerNorm(), real, constant("gain", np.ones(7)), constant("offset", np.zeros(7)))
+    real = net.builder.add(Dense(), real, constant("w", net.rng.normal(size=(8, 7))), constant("b", np.zeros(8)))
     series = net.add(Reduce("mean", (0,)), net.add(Quantize(), net.builder.add(act.Gelu(), real)))
     model = net.model(image, net.add(Softmax(), net.dense(series, 5)), spec=Spec(labels=(HOSTILE, "é")))
     with pytest.MonkeyPatch.context() as patch:
-        prefer(patch, "Winograd")
+        prefer(patch, "Winograd|rolling")
         program, x = c.generate(model, "net"), net.samples(3)[1:2]
         assert c.generate(model, "net").source == program.source
-    assert all(kind in methods(program) for kind in ("Winograd", "SMLAL", "SMLAD", "strips", "float")), methods(program)
+    assert all(kind in methods(program) for kind in ("Winograd", "rolling", "SMLAL", "SMLAD", "strips", "float")), methods(program)
     folder = tmp_path_factory.mktemp("c")
     caller = CHECK % (text.initializer(x), text.initializer(evaluate(model.graph, x)))
     for name, content in {

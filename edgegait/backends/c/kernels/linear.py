@@ -72,7 +72,7 @@ def in_float(node: Node) -> Iterator[Kernel]:
     yield Kernel(
         f"float, {lanes} filters at a time",
         code,
-        cycles=macs * (4 + 8 / lanes) + node.output.size * (10 + 12 * geometry.taps / lanes),
+        cycles=macs * (3 + 7 / lanes) + node.output.size * (10 + 12 * geometry.taps / lanes),
         flash_bytes=constant_bytes(node) + 120 + 40 * lanes,
         overlap=Overlap(4 * geometry.lead()),
         flash_reads=macs,

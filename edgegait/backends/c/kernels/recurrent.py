@@ -67,7 +67,7 @@ def in_float(node: Node) -> Iterator[Kernel]:
         ]
         return _loop(c, node, "float", tables=tables, lanes=lanes)
 
-    yield _kernel(node, "float", code, node.op.macs(node) * (4 + 8 / lanes) + 100 * steps * rows)
+    yield _kernel(node, "float", code, node.op.macs(node) * (3 + 7 / lanes) + 100 * steps * rows)
 
 
 def _twin(c: Unit, node: Node) -> str:
