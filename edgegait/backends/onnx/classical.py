@@ -5,13 +5,19 @@ from itertools import pairwise
 from typing import Any
 
 import numpy as np
-from onnx import helper
+from onnx import AttributeProto, helper
 
 from edgegait.backends.onnx.signal import columns, one_hot
 from edgegait.backends.onnx.symbolic import Value, element_type, lowering
 from edgegait.ir import Node
 from edgegait.ops import machines
 from edgegait.ops.trees import Forest, Trees
+
+_ATTRIBUTE_LISTS = {
+    "i": (AttributeProto.INTS, "ints"),
+    "f": (AttributeProto.FLOATS, "floats"),
+    "S": (AttributeProto.STRINGS, "strings"),
+}
 
 
 def _constants(node: Node) -> list[np.ndarray]:
@@ -73,8 +79,10 @@ def _forest(op: Forest, node: Node, x: Any) -> Any:
         "target_ids": tree[leaves[rows]] * trees.leaves.shape[1] % trees.bias.size + parts,
         "target_weights": trees.leaves[~references[leaves[rows]], parts].astype(float),
     }
-    lists = {name: values.tolist() for name, values in attributes.items()}
-    sums = x.astype(np.float32).op("TreeEnsembleRegressor", domain="ai.onnx.ml", n_targets=trees.bias.size, **lists)
+    sums = x.astype(np.float32).op("TreeEnsembleRegressor", domain="ai.onnx.ml", n_targets=trees.bias.size)
+    for name, values in attributes.items():  # ONNX's helper would check each of a million values in Python.
+        kind, field = _ATTRIBUTE_LISTS[values.dtype.kind]
+        x.scope.nodes[-1].attribute.add(name=name, type=kind, **{field: values.tolist()})
     return sums * op.scale + trees.bias
 
 

@@ -8,10 +8,8 @@ from typing import Any
 
 import joblib
 import sklearn
-import skops.io
 from packaging.version import Version
 from sklearn.exceptions import InconsistentVersionWarning
-from skops.io.exceptions import UntrustedTypesFoundException
 
 from edgegait.errors import InputError
 from edgegait.features.pipelines import steps
@@ -43,6 +41,8 @@ _TRUSTED = [f"{module}.{name}" for module, names in _TRUSTED_NAMES.items() for n
 
 def bundle(pipeline: Any, spec: Spec) -> bytes:
     """A .skops file that holds a pipeline and says how it was trained. `skops.io.load` gives the pipeline."""
+    import skops.io
+
     pipeline = copy.copy(pipeline)
     setattr(pipeline, _SPEC_ATTRIBUTE, spec.model_dump_json())
     return skops.io.dumps(pipeline, compression=zipfile.ZIP_DEFLATED, compresslevel=1)
@@ -86,6 +86,9 @@ def _other_version(caught: list[warnings.WarningMessage]) -> str | None:
 
 
 def _read_skops(path: Path, trust: bool) -> Any:
+    import skops.io  # It loads every estimator, which a live model need not wait for.
+    from skops.io.exceptions import UntrustedTypesFoundException
+
     with zipfile.ZipFile(path) as members:
         if sum(member.file_size for member in members.infolist()) > _LARGEST_BYTES:
             raise InputError(f"{path} unpacks to more than {_LARGEST_BYTES >> 30} GiB")
