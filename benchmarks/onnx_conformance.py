@@ -29,7 +29,8 @@ REFUSALS = {
     "ConvTranspose with implicit padding": "padding is implicit",
     "Resize that crops or keeps the aspect ratio": "aspect ratio|tf_crop_and_resize",
     "GatherND with batch_dims, or Gemm that transposes a stack": "batch_dims|must be a matrix",
-    "Attention with a cache, a soft cap or a local window": "a cache|_window_size",
+    "ScatterND that does more than replace slices of one axis": "replace slices",
+    "Attention with a cache, a soft cap, a local window or an empty row": "a cache|_window_size|no key",
 }
 PASSED, MAIN_OUTPUT, WRONG = "passed", "main output only", "wrong"
 
@@ -91,7 +92,7 @@ def verdict(case):
         floats = len(list(takewhile(lambda value: value.dtype == np.float32 and value.size, given[:3])))
         results += [judge(case, *with_activations(case, values, floats))] if floats > 1 else []
     outcomes = (outcome for outcome in (WRONG, PASSED, MAIN_OUTPUT) if outcome in results)
-    reasons = (reason for reason, pattern in REFUSALS.items() if re.search(pattern, results[-1]))
+    reasons = (reason for reason, pattern in REFUSALS.items() if re.search(pattern, " ".join(results)))
     return next(chain(outcomes, reasons), results[-1])
 
 

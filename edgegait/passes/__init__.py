@@ -21,6 +21,7 @@ def optimize(graph: Graph) -> Graph:
 
 def tidy(graph: Graph) -> Graph:
     """The passes that leave every layer its channels."""
+    graph = verify(simplify(graph))  # Broadcasts are plainest while shapes are still the source model's.
     for _ in range(_MAX_ROUNDS):
         before = [node.output.name for node in graph.nodes]
         for step in (settle_layout, simplify, recognise, fold, fuse, hoist_slices):

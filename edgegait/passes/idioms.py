@@ -83,7 +83,8 @@ def _unshaped(peephole: Peephole, x: Tensor) -> Tensor:
 
 def _is_square(peephole: Peephole, square: Tensor | None, x: Tensor) -> bool:
     node = peephole.producer(square) if square else None
-    return node is not None and node.op == Multiply() and node.inputs == (x, x)
+    factors = {_unshaped(peephole, factor) for factor in node.inputs} if node and node.op == Multiply() else None
+    return factors == {_unshaped(peephole, x)}
 
 
 def _has_row_divisor(node: Node) -> bool:

@@ -273,6 +273,16 @@ def statistics_pooling():
     return Net(forward, conv=nn.Conv1d(3, 4, 3), fc=nn.Linear(9, 2))
 
 
+@model(6, 8)
+def assigned_in_place():
+    def forward(m, x):
+        x = x.clone()
+        x[:, 3:] = x[:, 3:] / 250
+        return F.linear(F.normalize(m.conv(x).amax(2)), F.normalize(m.centres))
+
+    return Net(forward, conv=nn.Conv1d(6, 4, 3), centres=nn.Parameter(torch.randn(3, 4)))
+
+
 @model(7)
 def regressor():
     layers = nn.Sequential(nn.BatchNorm1d(7), nn.Linear(7, 9), nn.BatchNorm1d(9), nn.ReLU(), nn.Linear(9, 1))

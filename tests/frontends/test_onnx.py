@@ -63,6 +63,26 @@ def test_the_reshapes_and_transposes_that_tf2onnx_puts_round_each_layer_cancel()
     assert [title for title in titles(graph) if title != "Reshape"] == ["Conv", "MaxPool", "Dense", "Softmax"]
 
 
+def test_the_names_that_trained_files_key_their_calibration_by_do_not_change():
+    nodes = [
+        node("Sub", "x mean", "centred"),
+        node("Transpose", "centred", "steps", perm=[1, 0, 2]),
+        node("LSTM", "steps w r", "states", hidden_size=2),
+        node("Gather", "states last", "state"),
+        node("Transpose", "centred", "planes", perm=[0, 2, 1]),
+        *(node("Conv", "planes filters", "conv"), node("Relu", "conv", "relu")),
+        *(node("GlobalAveragePool", "relu", "pool"), node("Reshape", "pool row", "flat")),
+        *(node("Concat", "state flat", "joined", axis=2), node("MatMul", "joined dense", "y")),
+    ]
+    sizes = {"mean": 3, "w": (1, 8, 3), "r": (1, 8, 2), "filters": (2, 3, 2), "dense": (4, 2)}
+    weights = {name: RNG.normal(size=size) for name, size in sizes.items()}
+    graph = check(handmade([1, 5, 3], nodes, last=-1, row=[1, 1, 2], **weights), (5, 3))
+    assert [node.output.name for node in graph.nodes] == [
+        *("centred:Subtract1", "states:Lstm1:Lstm", "relu:Clamp1", "pool:Mean1", "joined:Concat1", "y:Dense1"),
+        "y:Dense1:Reshape",
+    ]
+
+
 @pytest.mark.parametrize("opset", [7, 9, 10])
 def test_old_opsets_with_attributes_for_inputs_and_weights_listed_as_inputs(opset):
     cut = {"starts": [1], "ends": [99], "axes": [2]}

@@ -219,6 +219,13 @@ def test_a_module_that_keeps_its_state_is_refused():
         frontends.load(Net(forward, gru=nn.GRU(10, 2, batch_first=True), state=None), input_shape=SHAPE)
 
 
+def test_an_exported_program_that_keeps_its_state_is_refused():
+    module = Net(lambda m, x: m.state.copy_(torch.tanh(x + m.state)) * 2)
+    module.register_buffer("state", torch.zeros(1, *SHAPE))
+    with pytest.raises(UnsupportedError, match="state between calls"):
+        frontends.load(torch.export.export(module, (torch.zeros(1, *SHAPE),)))
+
+
 def test_a_branch_on_values_is_refused_and_not_frozen(capfd):
     with pytest.raises(UnsupportedError, match="cannot export"):
         frontends.load(Net(lambda m, x: x * 0 if x.max() > 100 else x + 1), input_shape=SHAPE)

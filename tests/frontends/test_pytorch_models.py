@@ -4,6 +4,7 @@ import pytest
 import torch
 
 from edgegait import frontends
+from edgegait.errors import UnsupportedError
 from edgegait.frontends import onnx
 from edgegait.frontends.messages import quietly
 from edgegait.passes import optimize
@@ -44,8 +45,9 @@ def batch_of(size, shape, axis):
 
 
 @pytest.mark.parametrize("name", strangers.MODELS)
-def test_a_live_module(name):
+def test_a_live_module(name, capfd):
     graph = check(name, lambda module, shape, _: frontends.load(module, input_shape=shape))
+    assert capfd.readouterr().out == ""  # --json needs standard output to itself.
     assert titles(optimize(graph)) == titles(graph)
 
 
@@ -57,7 +59,11 @@ def test_a_traced_file_with_any_or_a_fixed_batch(name, opset, batch):
         content = exported(module, batch_of(1 if axes else batch, shape, axis), opset_version=opset, dynamic_axes=axes)
         return onnx.to_model(content)
 
-    check(name, imported)
+    if (name, batch) == ("assigned_in_place", 4):  # Its indices list every sample.
+        with pytest.raises(UnsupportedError, match="export it with a batch of 1"):
+            check(name, imported)
+    else:
+        check(name, imported)
 
 
 @pytest.mark.parametrize(("name", "batch"), [("cnn_lstm", 1), ("squeeze_excite", 4), ("autoencoder", "any")])

@@ -61,6 +61,8 @@ def onnx_runtime(proto: onnx.ModelProto) -> Runtime:
 def _model(proto: onnx.ModelProto, input_shape: Shape | None, runtime: Runtime | None) -> Model:
     if not (inputs := live_inputs(proto)):
         raise InputError("its output does not depend on any input")
+    if 0 in (input_shape or ()):
+        raise InputError("its input is empty")
     declared = inputs[0].type.tensor_type
     sizes = [axis.dim_value if axis.dim_value > 0 else None for axis in declared.shape.dim]
     if not declared.HasField("shape"):
@@ -76,9 +78,11 @@ def _model(proto: onnx.ModelProto, input_shape: Shape | None, runtime: Runtime |
         if not (confirmed := _confirmed(batching, probed_size, runtime)):
             continue
         source = confirmed.source(runtime, graph.output.shape)
-        if confirmed.size > 1:
-            _require_agreement(graph, source, confirmed.size)
+        if confirmed.size > 1 and not _agree(graph, source):
+            raise _built_in(confirmed.size)
         if confirmed.axis is None:
+            if errors and output_batch_axis(runtime, confirmed.shape, 0) is not None:
+                raise _built_in(confirmed.shape[0])
             notes += (f"The input has no batch axis, so all of {list(confirmed.shape)} is one sample.",)
         return Model(graph, source, "ONNX", notes=notes)
     shown = ", ".join(str(size or "?") for size in sizes)
@@ -118,13 +122,16 @@ def _confirmed(batching: Batching, probed_size: int, runtime: Runtime) -> Batchi
     return batching
 
 
-def _require_agreement(graph: Graph, source: Runtime, batch_size: int) -> None:
+def _agree(graph: Graph, source: Runtime) -> bool:
     """Where a reshape merges a fixed batch with another axis, shapes alone may not tell which is which."""
     x = np.random.default_rng(0).standard_normal((2, *graph.input.shape), np.float32)
     with suppress(ValueError):
         expected = source(x)
         tolerance = (0.1 if graph.is_quantized else 1e-3) * np.nanmax(np.abs(expected))
-        if np.allclose(evaluate(graph, x), expected, 0, tolerance, equal_nan=True):
-            return
+        return np.allclose(evaluate(graph, x), expected, 0, tolerance, equal_nan=True)
+    return False
+
+
+def _built_in(batch_size: int) -> UnsupportedError:
     reason = f"its batch of {batch_size} is built into its constants"
-    raise UnsupportedError(Refusal("model", "Input", reason, "export it with a batch of 1"))
+    return UnsupportedError(Refusal("model", "Input", reason, "export it with a batch of 1"))

@@ -66,8 +66,6 @@ class Importer:
     def run(self) -> tuple[Graph, tuple[str, ...]]:
         """The graph, and notes for the report."""
         first, *others = live_inputs(self.proto)
-        if 0 in self.batching.shape:
-            raise InputError("its input is empty")
         self.values |= dict.fromkeys(other.name for other in others)
         self.values[first.name] = Emitter(self.builder, "input").reshape(self.builder.input, self.batching.single_shape)
         self._walk(self.proto.graph)

@@ -13,7 +13,9 @@ def layer_name(node: onnx.NodeProto) -> str:
     recorded = {entry.key: entry.value for entry in node.metadata_props}
     scopes = re.findall(r"'([^']*)'", str(recorded.get("pkg.torch.onnx.name_scopes", "")))
     if len(scopes) > 1:
-        module, call, number = scopes[-2], scopes[-1], ""
+        # A convolution that has absorbed a batch norm has the scope of the norm, but the name of its own weights.
+        owners = (name.removesuffix(".weight") for name in node.input if name.endswith(".weight"))
+        module, call, number = next(owners, scopes[-2]), scopes[-1], ""
     elif match := re.fullmatch(rf"/(?:(.+)/)?({re.escape(node.op_type)}(_\d+)?)", node.name):
         path, call, number = match.groups("")
         module = ".".join(

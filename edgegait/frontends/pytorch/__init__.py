@@ -21,7 +21,7 @@ from edgegait.errors import InputError
 from edgegait.frontends import limits, onnx
 from edgegait.frontends.messages import NEEDS_SHAPE, NEEDS_TRUST, quietly, summary
 from edgegait.frontends.pytorch import archive, checkpoints
-from edgegait.frontends.pytorch.exporting import capture, export, torch_runtime
+from edgegait.frontends.pytorch.exporting import capture, export, require_repeatable, torch_runtime
 from edgegait.ir import Shape
 from edgegait.model import Model
 from edgegait.spec import Spec
@@ -72,7 +72,10 @@ def from_module(module: torch.nn.Module, input_shape: Shape | None) -> Model:
 def from_program(program: torch.export.ExportedProgram, input_shape: Shape | None) -> Model:
     with quietly():
         runtime = torch_runtime(program.module(check_guards=False))
-    return replace(onnx.to_model(capture(program), input_shape, runtime), origin="PyTorch")
+    model = onnx.to_model(capture(program), input_shape, runtime)
+    x = np.random.default_rng(0).standard_normal((2, *model.graph.input.shape), np.float32)
+    require_repeatable("model", *model.source(x[[0, 1, 0]])[::2])
+    return replace(model, origin="PyTorch")
 
 
 def load(path: Path, *, trust: bool = False, arch: str | None = None, input_shape: Shape | None = None) -> Model:

@@ -5,6 +5,7 @@ import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from typing import Any
+from unittest.mock import patch
 
 import numpy as np
 import torch
@@ -69,9 +70,7 @@ def export(module: torch.nn.Module, input_shape: Shape) -> bytes:
         raise InputError(
             f"{title} cannot run on a sample of shape {list(input_shape)}: {summary(error)}. {advice}"
         ) from error
-    if not np.allclose(expected[0], again, rtol=1e-5, atol=1e-7, equal_nan=True):
-        reason = f"it gave two results for one input, so it is random, or {STATEFUL[0]}"
-        raise UnsupportedError(Refusal(title, "Module", reason, STATEFUL[1]))
+    require_repeatable(title, expected[0], again)
     example = _tensor(module, x[0])
     with _evaluating(module):
         if isinstance(module, torch.jit.ScriptModule):
@@ -85,10 +84,16 @@ def export(module: torch.nn.Module, input_shape: Shape) -> bytes:
         return capture(module, example)
 
 
+def require_repeatable(title: str, first: np.ndarray, second: np.ndarray) -> None:
+    """Two results for one input. An export would freeze whatever made them differ."""
+    if not np.allclose(first, second, rtol=1e-5, atol=1e-7, equal_nan=True):
+        reason = f"it gave two results for one input, so it is random, or {STATEFUL[0]}"
+        raise UnsupportedError(Refusal(title, "Module", reason, STATEFUL[1]))
+
+
 def _trace(module: torch.nn.Module, example: torch.Tensor) -> bytes:
     file: Any = io.BytesIO()
-    torch._C._jit_set_onnx_log_enabled(False)  # It would print a failing graph to standard output, from C++.
-    with quietly():
+    with quietly(), patch("torch._C._jit_onnx_log"):  # That prints a failing graph to standard output, from C++.
         # A branch on the input's values would be frozen, perhaps one that no random input reveals.
         warnings.filterwarnings("error", category=torch.jit.TracerWarning, module=r"(?!torch\.)")
         torch.onnx.export(module, (example,), file, dynamo=False, opset_version=_TRACED_OPSET)

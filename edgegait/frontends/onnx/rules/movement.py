@@ -110,9 +110,9 @@ def gather(layer: Layer, x: Tensor, indices: np.ndarray, axis: int = 0) -> Tenso
 
 @rule("GatherElements")
 def gather_elements(layer: Layer, x: Tensor, indices: np.ndarray, axis: int = 0) -> Tensor:
-    points = list(np.indices(indices.shape))
+    points = np.indices(indices.shape)
     points[axis] = indices
-    return gather_points(layer, x, np.stack(points, -1))
+    return gather_points(layer, x, np.moveaxis(points, 0, -1))
 
 
 @rule("GatherND")
@@ -122,6 +122,25 @@ def gather_points(layer: Layer, x: Tensor, indices: np.ndarray, batch_dims: int 
     indexed, rest = x.shape[: indices.shape[-1]], x.shape[indices.shape[-1] :]
     places = np.arange(math.prod(indexed)).reshape(indexed)[*np.moveaxis(indices, -1, 0)]
     return gather(layer, layer.reshape(x, (-1, *rest)), np.asarray(places))
+
+
+@rule("ScatterND", activations=(0, 2))
+def assign(layer: Layer, x: Value, indices: np.ndarray, updates: Value, reduction: str = "none") -> Tensor:
+    """As PyTorch writes x[:, :3] = y. Each value is numbered, to see along which axis they are replaced."""
+    old, new = np.split(np.arange(x.size + updates.size), [x.size])
+    result = old.reshape(x.shape).copy()
+    result[*np.moveaxis(indices, -1, 0)] = new.reshape(updates.shape)
+    for axis, size in enumerate(x.shape):
+        shape = (*x.shape[:axis], updates.size * size // x.size, *x.shape[axis + 1 :])
+        if reduction != "none" or math.prod(shape) != updates.size:
+            continue
+        joined = np.concatenate([old.reshape(x.shape), new.reshape(shape)], axis)
+        line, wanted = (np.moveaxis(numbers, axis, 0).reshape(numbers.shape[axis], -1) for numbers in (joined, result))
+        places = np.searchsorted(line[:, 0], wanted[:, 0]).clip(max=len(line) - 1)
+        if np.array_equal(line[places], wanted):
+            rows = layer.reshape(updates, shape) if isinstance(updates, Tensor) else updates.reshape(shape)
+            return layer.take(layer.add(Concat(axis), x, rows), axis, places)
+    raise Refused("it does more than replace slices of one axis", "build the result with cat")
 
 
 @rule("Pad")
