@@ -1,6 +1,5 @@
 """Compiling every model for every target and quantization, into one folder."""
 
-import re
 from collections.abc import Sequence
 from itertools import product
 from pathlib import Path
@@ -72,8 +71,9 @@ def _variants(targets: Sequence[str], quants: Sequence[str], options: dict[str, 
 
 def _listed(values: Sequence[str]) -> list[str | None]:
     """From "a,b" or ["a,b", "c"]. None stands for the default."""
-    values = [values] if isinstance(values, str) else values
-    return [word for value in values for word in re.split(r"\s*,\s*", str(value).strip()) if word] or [None]
+    texts = map(str, [values] if isinstance(values, str) else values)
+    words = (word.strip() for text in texts for word in ([text] if Path(text).is_file() else text.split(",")))
+    return [word for word in words if word] or [None]
 
 
 def _models(patterns: Sequence[str], out: Path) -> list[Path]:

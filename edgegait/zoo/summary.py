@@ -11,13 +11,13 @@ from pydantic import Field
 
 from edgegait.report import markdown, page, words
 from edgegait.report.blocks import Bullets, Cell, Table
-from edgegait.report.charts import Axis, Chart, Point, Series
+from edgegait.report.charts import Axis, Chart, Point, Series, with_front
 from edgegait.report.outline import VERDICTS
 from edgegait.report.record import Entry, Verdict
 from edgegait.zoo.job import Job, Outcome
 
 _VERDICTS = VERDICTS | {"error": "Error"}
-_MOST_MARKED = 6
+_MOST_NAMED = 10
 
 
 class Row(Entry):
@@ -129,35 +129,29 @@ def _method(summary: Summary) -> str:
 
 def _charts(summary: Summary) -> Iterator[Chart]:
     """Accuracy against each cost, apart for each metric. With no data, one cost against the other."""
-    costs = {"flash_bytes": Axis("Flash, bytes", words.count, True), "latency_ms": Axis("Latency, ms", log=True)}
+    costs = {"flash_bytes": Axis("Flash (bytes)", words.count, True), "latency_ms": Axis("Latency (ms)", log=True)}
     measured = [row for row in summary.rows if row.flash_bytes is not None]
     metrics = sorted({row.metric for row in measured if row.metric})
     for metric in metrics:
         rows = [row for row in measured if row.metric == metric]
         for field, axis in costs.items():
-            title = f"{metric[0].upper()}{metric[1:]} against {axis.title.partition(',')[0].lower()}"
-            yield Chart(title, axis, Axis(metric), _series(rows, field, "accuracy", _front(rows, field)))
+            title = f"{metric[0].upper()}{metric[1:]} against {axis.title.split()[0].lower()}"
+            yield Chart(title, axis, Axis(metric), _series(rows, field, "accuracy"))
     if measured and not metrics:
-        series = _series(measured, "flash_bytes", "latency_ms", [])
+        series = _series(measured, "flash_bytes", "latency_ms")
         yield Chart("Latency against flash", costs["flash_bytes"], costs["latency_ms"], series)
 
 
-def _front(rows: list[Row], cost: str) -> list[Row]:
-    """Those that fit and are more accurate than any that costs less."""
-    front: list[Row] = []
-    for row in sorted(rows, key=lambda row: (getattr(row, cost), -(row.accuracy or 0))):
-        if row.verdict == "fits" and (not front or (row.accuracy or 0) > (front[-1].accuracy or 0)):
-            front.append(row)
-    return front[-_MOST_MARKED:]
-
-
-def _series(rows: list[Row], x: str, y: str, marked: list[Row]) -> list[Series]:
-    def point(row: Row) -> Point:
-        name = Path(row.model).stem[:24] if any(row is each for each in marked) else ""
-        return Point(getattr(row, x), getattr(row, y), row.title, name, hollow=row.verdict != "fits")
-
-    quants = dict.fromkeys(row.quant for row in rows)
-    return [Series(quant, [point(row) for row in rows if row.quant == quant], line=False) for quant in quants]
+def _series(rows: list[Row], x: str, y: str) -> list[Series]:
+    """One for each quantization, and a line through the best accuracy for its cost among those that fit."""
+    points = [Point(getattr(row, x), getattr(row, y), row.title, hollow=row.verdict != "fits") for row in rows]
+    front = with_front([point for point in points if not point.hollow])[0] if y == "accuracy" else Series("", [])
+    named = points if len(points) <= _MOST_NAMED else front.points[-_MOST_NAMED:]
+    by_quant: dict[str, list[Point]] = {}
+    for row, point in zip(rows, points, strict=True):
+        name = Path(row.model).stem[:24] if point in named else ""
+        by_quant.setdefault(row.quant, []).append(point._replace(marked=name))
+    return [*(Series(quant, each, line=False) for quant, each in by_quant.items()), front]
 
 
 def _csv(summary: Summary) -> str:

@@ -56,7 +56,7 @@ def _data(path: Path | None) -> Iterator[Path]:
 def _users_code(job: Job) -> Iterator[Path]:
     """The modules that --arch or a trusted pickle brought in. Such a job has a new process to itself."""
     if job.options.arch:
-        yield Path(job.options.arch.rpartition(":")[0] or job.options.arch)
+        yield Path(job.options.arch.partition(".py:")[0] + ".py")
     if job.runs_users_code:
         ours = Path(sys.base_prefix), Path(sys.prefix), Path(__file__).parents[1]
         files = (getattr(module, "__dict__", {}).get("__file__") for module in list(sys.modules.values()))
