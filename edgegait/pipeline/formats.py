@@ -7,10 +7,12 @@ from edgegait.backends import onnx, tflite
 from edgegait.backends.c.program import Program
 from edgegait.errors import UnsupportedError
 from edgegait.frontends import native
+from edgegait.ir import Scaling
 from edgegait.ops.conversion import Conversion, Encode
 from edgegait.pipeline.deployment import Deployment
 from edgegait.pipeline.job import Job
 from edgegait.pipeline.options import DEFAULT_FORMATS
+from edgegait.report import words
 from edgegait.report.record import Output
 from edgegait.runtimes import tflite as runtimes
 
@@ -25,8 +27,8 @@ def write(job: Job, deployment: Deployment) -> tuple[Files, list[Output]]:
         try:
             new, facts = _WRITERS[name](job, deployment)
         except UnsupportedError as error:
-            more = f" The support table has {len(error.refusals) - 1} more." * (len(error.refusals) > 1)
-            outputs.append(Output(format=name, written=False, remark=f"{error.refusals[0]}.{more}"))
+            reasons = words.series(dict.fromkeys(map(str, error.refusals)), most=2)
+            outputs.append(Output(format=name, written=False, remark=f"{reasons}."))
         else:
             files |= new
             outputs.append(Output(format=name, written=True, files=_summarized(new), **facts))
@@ -49,7 +51,9 @@ def _costs(deployment: Deployment) -> dict:
 def _float_operators(deployment: Deployment) -> str:
     graph = deployment.model.graph
     computing = (n for n in graph.nodes if not n.op.aliases_input and not isinstance(n.op, Conversion | Encode))
-    floats = dict.fromkeys(node.name for node in computing if not node.is_quantized and node.op.scaling.name != "SAME")
+    floats = dict.fromkeys(
+        node.name for node in computing if not node.is_quantized and node.op.scaling is not Scaling.SAME
+    )
     return f" In float: {', '.join(floats)}." if floats and graph.is_quantized else ""
 
 
