@@ -101,7 +101,7 @@ class Teacher:
             return student.graph
         size = next((size for size in _BATCHES if step_seconds(student.graph, size) < 0.15), _BATCHES[-1])
         steps = math.ceil(min(seconds / step_seconds(student.graph, size), _MOST_EPOCHS * len(self._x) / size))
-        rate = self._rate(student)
+        rate = self._rate(student) * math.sqrt(min(1, steps / 200))  # A short course cannot settle after large steps.
         matrices, biases = ([p for p in student.parameters if p.ndim == rank] for rank in (2, 1))
         # Batch normalisation has been folded away, and without it Muon gets further than Adam in the same time.
         muon = torch.optim.Muon(matrices, weight_decay=0, momentum=0.9, adjust_lr_fn="match_rms_adamw")

@@ -16,12 +16,12 @@ from edgegait.data.splits import Samples
 from edgegait.fit.budget import Budget, Trial
 from edgegait.fit.narrowing import STEP, Narrower
 from edgegait.fit.recipe import Recipe
-from edgegait.fit.record import SensorLoss
+from edgegait.fit.record import Cost, SensorLoss
 from edgegait.fit.sensors import blindfolds
 from edgegait.ir import Graph
 
 # Shares of the planned time.
-_TEACHER, _STEPS, _FINALIST, _WINNER, _SENSORS = 0.06, 0.12, 0.1, 0.47, 0.05
+_TEACHER, _STEPS, _FINALIST, _WINNER, _SENSORS = 0.06, 0.12, 0.1, 0.45, 0.15
 _FOUR_BIT_SHARES = 1.0, 0.6, 0.0  # Of the bytes that 4-bit weights could save, in the layers that mind least.
 _LABEL_SHARE = 0.5
 _WORTH_RESCUING = 0.005
@@ -39,12 +39,13 @@ class Descent:
         self.batch = lessons[spread(len(lessons), count)].astype(np.float32).reshape(-1, *graph.input.shape)
         self.trials: list[Trial] = []
 
-    def run(self) -> Graph:
-        """Fill `trials`, and return the float form of the last one."""
+    def run(self, cost: Cost) -> Graph:
+        """Fill `trials`, starting from the original's cost, and return the float form of the last one."""
         graph = self.exam.model.graph
-        while self._load(graph, self.given) > 1 and (smaller := self._narrower(self.given).drop_branch(graph)):
+        self._anchor(graph, self.given, cost)
+        while not self.clock.is_out and (smaller := self._narrower(self.given).drop_branch(graph)):
             graph = smaller
-        trail = [graph if graph is self.exam.model.graph else self._train(graph, _STEPS / 3)]
+        trail = [graph if graph is self.exam.model.graph else self._recover(graph, _STEPS / 3)]
         finalists: list[tuple[Trial, Graph, Recipe]] = []
         for recipe in self._recipes(trail[0]):
             if finalists and (self.clock.is_out or not finalists[-1][2].four_bit):
@@ -56,21 +57,32 @@ class Descent:
                 finalists.append((trial, graph, recipe))
         _, graph, recipe = max(finalists, key=lambda finalist: self.budget.rank(finalist[0]))
         if not self.clock.is_out:
-            graph, trial = self._finish(graph, recipe, _WINNER)
-            self._rescue(graph, recipe, trial)
+            graph, _ = self._finish(graph, recipe, _WINNER)
+        if not self.clock.is_out and (floats := self._rescuers(graph)):
+            recipe = replace(recipe, keep_float=floats)
+            self._finish(self._settle(graph, recipe), recipe, _FINALIST)
         return graph
 
     def sensor_losses(self, graph: Graph) -> tuple[SensorLoss, ...]:
-        """Each after the same brief training, against a model that had that training with all its inputs."""
-        folds = list(blindfolds(self.exam.model, self.batch))
-        if not folds or self.clock.is_out:
-            return ()
-        graphs = [graph, *(fold.on_graph(graph) for fold in folds)]
-        whole, *scores = (self.exam.grade(self._train(graph, _SENSORS / len(graphs))).score for graph in graphs)
-        return tuple(SensorLoss(name=fold.name, loss=whole - score) for fold, score in zip(folds, scores, strict=True))
+        """Each after brief training without the input. A whole sensor takes longer to do without."""
+        folds, whole, losses = list(blindfolds(self.exam.model, self.batch)), self.exam.grade(graph).score, []
+        efforts = np.array([np.mean(1 - fold.keep) for fold in folds]) ** 1.5
+        for fold, effort in zip(folds, efforts, strict=True):
+            blind = self._train(fold.on_graph(graph), _SENSORS * effort / efforts.sum())
+            if not self.clock.is_out:
+                losses.append(SensorLoss(name=fold.name, loss=whole - self.exam.grade(blind).score))
+        return tuple(losses)
+
+    def _anchor(self, graph: Graph, recipe: Recipe, cost: Cost) -> None:
+        """Let the tallies of other graphs stand to their costs as this one's does."""
+        loads = cost.loads(self.budget.limits)
+        self._load_per_tally = loads / recipe.tally(graph)[: len(loads)]
 
     def _narrower(self, recipe: Recipe) -> Narrower:
-        return Narrower(self.batch, self.teacher.head, recipe, self.budget)
+        def loads(graph: Graph) -> np.ndarray:
+            return self._load_per_tally * recipe.tally(graph)[: len(self._load_per_tally)]
+
+        return Narrower(self.batch, self.teacher.head, loads)
 
     def _load(self, graph: Graph, recipe: Recipe) -> float:
         return self._narrower(recipe).loads(graph).max()
@@ -79,11 +91,21 @@ class Descent:
         model, changes = self.exam.model, recipe.changes(self.exam.model.graph, graph, self.given)
         score, fidelity = self.exam.grade(deployed)
         trial = self.budget.trial(replace(model, graph=deployed), score, changes, measured=measured)
+        self._anchor(graph, recipe, trial.candidate.cost)
         self.trials.append(replace(trial, fidelity=fidelity))
         return self.trials[-1]
 
     def _train(self, graph: Graph, share: float) -> Graph:
+        if self.clock.is_out:
+            return graph
         return self.teacher.teach(Student(graph, self.given.ranges(graph)), share * self.seconds, self.clock)
+
+    def _recover(self, graph: Graph, share: float) -> Graph:
+        """Train after a step of pruning, and add the result to the front."""
+        graph = self._train(graph, share)
+        if not self.clock.is_out:
+            self._record(self.given.deploy(graph), graph, self.given)
+        return graph
 
     def _prune(self, trail: list[Graph], recipe: Recipe) -> Graph:
         """Go on along the trail of ever smaller graphs, training after each step, until one fits this recipe."""
@@ -95,9 +117,7 @@ class Descent:
             graph = narrower.narrow(trail[-1], max(goal, 1.08))
             if graph is trail[-1]:
                 break
-            trail.append(graph := self._train(graph, _STEPS / steps))
-            if not self.clock.is_out:
-                self._record(self.given.deploy(graph), graph, self.given)
+            trail.append(self._recover(graph, _STEPS / steps))
         return self._settle(trail[-1], recipe)
 
     def _settle(self, wide: Graph, recipe: Recipe) -> Graph:
@@ -106,33 +126,31 @@ class Descent:
         for attempt in range(7):
             graph = narrower.reach(wide, goal := 1 - 0.01 * (2**misses - 1))
             is_smallest = narrower.loads(graph).max() > goal
-            load = self.budget.measure(replace(self.exam.model, graph=recipe.deploy(graph))).load(self.budget.limits)
-            if load <= 1:
+            cost = self.budget.measure(replace(self.exam.model, graph=recipe.deploy(graph)))
+            self._anchor(graph, recipe, cost)
+            if (load := cost.load(self.budget.limits)) <= 1:
                 fitting[load] = graph
             misses += load > 1
             is_good_enough = graph is wide or load > 0.96 or attempt >= 2 or self.clock.is_out
-            if is_smallest or (fitting and is_good_enough):
+            if (is_smallest and attempt) or (fitting and is_good_enough):
                 break
         return fitting[max(fitting)] if fitting else graph
 
     def _recipes(self, graph: Graph) -> Iterator[Recipe]:
         """With more, then fewer, then no layers in 4 bits. Those help only where flash is short."""
-        flash_bytes = self.budget.estimate(self.given.sketch(graph)).flash_bytes
-        self.savings = self._four_bit_savings(graph) if flash_bytes > self.budget.limits.flash_bytes else {}
+        self.savings = self._four_bit_savings(graph) if self._narrower(self.given).loads(graph)[0] > 1 else {}
         names, saved = list(self.savings), np.cumsum([0, *self.savings.values()])
         for count in dict.fromkeys(np.abs(saved - share * saved[-1]).argmin() for share in _FOUR_BIT_SHARES):
             yield replace(self.given, four_bit=frozenset(names[:count]))
 
-    def _four_bit_savings(self, graph: Graph) -> dict[str, int]:
+    def _four_bit_savings(self, graph: Graph) -> dict[str, float]:
         """The flash that 4-bit weights save in each layer, starting with the layer that loses least for each byte."""
-        ranges, exam = self.given.ranges(graph), Exam(replace(self.exam.model, graph=graph), Samples(self.batch))
-        plain = self.given.deploy(graph, ranges)
-        flash_bytes, fidelity = self.budget.estimate(plain, "speed").flash_bytes, exam.grade(plain).fidelity
-        found = []
+        ranges, exam = self.given.ranges(graph), Exam(replace(self.exam.model, graph=graph), Samples(self.batch[:64]))
+        fidelity, found = exam.grade(self.given.deploy(graph, ranges)).fidelity, []
         for name in self.given.packable(graph):
-            packed = replace(self.given, four_bit=frozenset([name])).deploy(graph, ranges)
-            if (saved := flash_bytes - self.budget.estimate(packed, "speed").flash_bytes) > 0:
-                found.append(((fidelity - exam.grade(packed).fidelity) / saved, name, saved))
+            packed = replace(self.given, four_bit=frozenset([name]))
+            if (saved := (self.given.tally(graph) - packed.tally(graph))[0]) > 0:
+                found.append(((fidelity - exam.grade(packed.deploy(graph, ranges)).fidelity) / saved, name, saved))
         return {name: saved for _, name, saved in sorted(found)}
 
     def _relaxed(self, graph: Graph, recipe: Recipe) -> Recipe:
@@ -165,15 +183,17 @@ class Descent:
         trained = self.teacher.teach(Student(graph, ranges, rounded, recipe.four_bit), share * self.seconds, self.clock)
         return max(rounded, trained, key=self.exam.grade)
 
-    def _rescue(self, graph: Graph, recipe: Recipe, trial: Trial) -> None:
-        """If int8 itself costs accuracy, try the layers that cost most in float."""
-        if not recipe.quantized or self.exam.grade(graph).score - trial.candidate.score < _WORTH_RESCUING:
-            return
-        ranges = recipe.ranges(graph)
-        names = {node.name for node in graph.nodes}
-        errors = layer_errors(graph, recipe.deploy(graph, ranges), self.batch, ranges)
-        # Two, since an activation stays float only if its writer and its reader both do.
-        for worst in sorted((e for e in errors if e.layer in names), key=lambda e: e.cost, reverse=True)[:2]:
+    def _rescuers(self, graph: Graph) -> frozenset[str] | None:
+        """If int8 itself costs accuracy, the layers to keep in float that win back at least half of it."""
+        if not self.given.quantized:
+            return None
+        recipe, ranges, exact = self.given, self.given.ranges(graph), self.exam.grade(graph).score
+        rounded = recipe.deploy(graph, ranges)
+        if (lost := exact - self.exam.grade(rounded).score) < _WORTH_RESCUING:
+            return None
+        # Up to two, since an activation stays float only if its writer and its reader both do.
+        for worst in sorted(layer_errors(graph, rounded, self.batch, ranges), key=lambda error: -error.cost)[:2]:
             recipe = replace(recipe, keep_float=recipe.keep_float | {worst.layer})
-            if self._load(graph, recipe) <= 1:
-                self._record(self._round(graph, recipe, _FINALIST / 2), graph, recipe, measured=True)
+            if exact - self.exam.grade(recipe.deploy(graph, ranges)).score < lost / 2:
+                return recipe.keep_float
+        return None

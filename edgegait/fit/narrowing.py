@@ -1,6 +1,8 @@
 """Choosing what to remove from a network: whatever earns least for what it costs."""
 
-from functools import lru_cache
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cache
 from itertools import pairwise
 
 import numpy as np
@@ -9,8 +11,6 @@ import torch
 from edgegait.compress.calibration import calibrate
 from edgegait.compress.pruning import Pruner, sample
 from edgegait.compress.student import Student
-from edgegait.fit.budget import Budget, Optimize
-from edgegait.fit.recipe import Recipe
 from edgegait.ir import Graph
 from edgegait.passes.channels import width
 
@@ -18,15 +18,11 @@ STEP = 0.75  # What is left of the load after one step of pruning.
 _SLACK_WEIGHT = 0.05  # Of a resource that is already within its limit.
 
 
+@dataclass(frozen=True)
 class Narrower:
-    """`x` is one batch of training samples, and `head` the activation whose change counts as damage."""
-
-    def __init__(self, x: np.ndarray, head: str, recipe: Recipe, budget: Budget) -> None:
-        self.x, self.head, self.budget, self._sketch = x, head, budget, lru_cache(16)(recipe.sketch)
-
-    def loads(self, graph: Graph, optimize: Optimize | None = None) -> np.ndarray:
-        """The share of each limit that a float graph would use once deployed."""
-        return self.budget.loads(self._sketch(graph), optimize)
+    x: np.ndarray  # One batch of training samples.
+    head: str  # The activation whose change counts as damage.
+    loads: Callable[[Graph], np.ndarray]  # The share of each limit that a float graph would use once deployed.
 
     def reach(self, graph: Graph, goal: float) -> Graph:
         """Remove channels until no load is above `goal`, or until none can go."""
@@ -39,14 +35,11 @@ class Narrower:
     def narrow(self, graph: Graph, goal: float) -> Graph:
         """One step towards `goal`, which at most halves each layer."""
         pruner, loads = Pruner(graph), self.loads(graph)
-        # Planning small code is slow, and fast code shrinks in much the same proportions.
-        fast = np.maximum(self.loads(graph, "speed"), 1e-9)
         damage, weights = self._saliency(pruner), _weights(loads, goal)
         moves = []
         for group in (group[np.argsort(damage[group])] for group in pruner.groups if len(group) > 1):
             counts = [len(group) - kept for kept in _widths(len(group))]
-            left = self.loads(pruner.without(group[: counts[-1]]), "speed") / fast
-            saving = loads * np.maximum(1 - left, 0) / counts[-1]
+            saving = (loads - self.loads(pruner.without(group[: counts[-1]]))) / counts[-1]
             for chunk in (group[start:stop] for start, stop in pairwise(counts)):
                 moves.append((damage[chunk].mean() / max(saving @ weights, 1e-12), chunk, saving * len(chunk)))
         removed: list[int] = []
@@ -59,9 +52,12 @@ class Narrower:
 
     def drop_branch(self, graph: Graph) -> Graph | None:
         """The graph without its least useful branch, if that does less damage than saving as much in channels."""
-        samples, loads = sample(graph, self.x), self.loads(graph)
+        if (loads := self.loads(graph)).max() <= 1:
+            return None
+        samples = sample(graph, self.x)
         weights = _weights(loads, 1)
 
+        @cache
         def price(smaller: Graph) -> float:
             saved = (np.maximum(loads, 1) - np.maximum(self.loads(smaller), 1)) @ weights
             damage = np.mean(np.square(sample(smaller, self.x)[self.head] - samples[self.head]))

@@ -25,31 +25,30 @@ def explore(
         model = replace(model, graph=passes.optimize(to_float(model.graph)))
     recipe = Recipe(splits.train.x, splits.train.y, quantized, frozenset(keep_float))
     exam = Exam.on(model, splits.validation, seed)
-    trials: list[Trial] = []
-    for graph, way in _smallest(model.graph, recipe, budget), (model.graph, recipe):
+
+    def trial(graph: Graph, way: Recipe, *, measured: bool) -> Trial:
         deployed, changes = way.deploy(graph), way.changes(model.graph, graph, recipe)
-        score = exam.grade(deployed).score
-        trials.append(budget.trial(replace(model, graph=deployed), score, changes, measured=not trials))
-    if not trials[0].candidate.fits:
+        return budget.trial(replace(model, graph=deployed), exam.grade(deployed).score, changes, measured=measured)
+
+    smallest = _smallest(model.graph, recipe)
+    trials = [trial(smallest, recipe, measured=True)]
+    if not trials[0].candidate.fits and (packable := recipe.packable(smallest)):
+        trials.append(trial(smallest, replace(recipe, four_bit=frozenset(packable)), measured=True))
+    if not trials[-1].candidate.fits:
         return Findings(exam.metric, exam.baseline, trials)
+    trials.append(trial(model.graph, recipe, measured=False))
     from edgegait.fit.descent import Descent  # It loads torch.
 
     descent = Descent(exam, splits.train, recipe, budget, clock, seed)
-    sensors = descent.sensor_losses(descent.run())
+    sensors = descent.sensor_losses(descent.run(trials[-1].candidate.cost))
     return Findings(exam.metric, exam.baseline, trials + descent.trials, sensors)
 
 
-def _smallest(graph: Graph, recipe: Recipe, budget: Budget) -> tuple[Graph, Recipe]:
-    """One channel in each layer, no branch that can go, and 4-bit weights wherever they help."""
+def _smallest(graph: Graph, recipe: Recipe) -> Graph:
+    """One channel in each layer, and no branch that can go."""
     x = recipe.x[spread(len(recipe.x), 8)]
     pruner = Pruner(graph)
     graph = pruner.without(np.array([number for group in pruner.groups for number in group[1:]]), sample(graph, x))
-
-    def costs(graph: Graph, recipe: Recipe = recipe) -> tuple[float, int]:
-        return budget.loads(recipe.sketch(graph), "speed").max(), graph.macs
-
-    while (smaller := min(Pruner(graph).without_a_branch(sample(graph, x)), key=costs, default=None)) is not None:
-        graph = smaller
-    for name in recipe.packable(graph):
-        recipe = min(recipe, replace(recipe, four_bit=recipe.four_bit | {name}), key=lambda way: costs(graph, way))
-    return graph, recipe
+    while smaller := list(Pruner(graph).without_a_branch(sample(graph, x))):
+        graph = min(smaller, key=lambda graph: recipe.tally(graph).prod())
+    return graph

@@ -5,14 +5,15 @@ from dataclasses import dataclass
 import numpy as np
 
 from edgegait.compress import ptq
-from edgegait.compress.calibration import Ranges, calibrate, spread
+from edgegait.compress.calibration import Ranges, calibrate
 from edgegait.compress.equalize import has_weights
+from edgegait.compress.precision import float_nodes
 from edgegait.ir import Graph
 from edgegait.ops.linear import Linear
 from edgegait.ops.recurrent import Recurrent
 from edgegait.passes.channels import width
 
-_SKETCH_SAMPLES = 16
+_CODE_BYTES, _CHANNEL_BYTES, _VALUE_CYCLES = 500, 12, 10
 _FEWEST_PACKED = 256
 
 
@@ -41,9 +42,24 @@ class Recipe:
             return graph
         return ptq.quantize(graph, ranges or self.ranges(graph), self.floats(graph), self.four_bit)
 
-    def sketch(self, graph: Graph) -> Graph:
-        """A quick version with the right costs, but rough scales."""
-        return self.deploy(graph, calibrate(graph, self.x[spread(len(self.x), _SKETCH_SAMPLES)]))
+    def tally(self, graph: Graph) -> np.ndarray:
+        """Rough flash, RAM and cycles, in the order of `Cost`.
+
+        The cost model plans a whole program, which is too slow to ask about every channel. These counts carry its
+        answer for one graph over to similar ones.
+        """
+        floats = float_nodes(graph, self.floats(graph)) if self.quantized else set(graph.nodes)
+        tallies = [(1.0, 1.0, 1.0)]
+        for node in (node for node in graph.nodes if not node.op.aliases_input):
+            value_bytes = 4 if node in floats else 1
+            weight_bytes = 0.5 if node.output.name in self.four_bit and node not in floats else value_bytes
+            flash = _CODE_BYTES + weight_bytes * sum(tensor.size for tensor in node.inputs if tensor.is_constant)
+            flash += _CHANNEL_BYTES * width(node.output) * has_weights(node)
+            ram = value_bytes * sum(t.size for t in (*node.activations, node.output) if t is not graph.input)
+            tallies.append((flash, ram, value_bytes * node.op.macs(node) + _VALUE_CYCLES * node.output.size))
+        flash, ram, cycles = np.transpose(tallies)
+        # A little of every layer counts towards RAM, so that one of two equal peaks is worth lowering.
+        return np.array([flash.sum(), ram.max() + ram.mean() / 4, cycles.sum()])
 
     def changes(self, original: Graph, graph: Graph, given: "Recipe") -> tuple[str, ...]:
         """In words, how `graph` under this recipe differs from `original` under the `given` one."""
