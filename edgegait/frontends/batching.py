@@ -1,10 +1,12 @@
-"""Which axis of a model's input counts samples. Sizes cannot tell, so the model is run to find out."""
+"""Which axis of a model's input counts samples, and whether they are independent. Only running the model can tell."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
 
+from edgegait.errors import Refusal, UnsupportedError
+from edgegait.frontends.messages import STATEFUL
 from edgegait.ir import Shape
 
 Runtime = Callable[[np.ndarray], np.ndarray]
@@ -48,3 +50,12 @@ def output_batch_axis(runtime: Runtime, shape: Shape, axis: int) -> int | None:
         if size == shape[axis] and np.allclose(before.take(0, other), after.take(-1, other), 1e-4, 1e-6, True):
             return other
     return None
+
+
+def require_repeatable(title: str, runtime: Runtime, shape: Shape) -> None:
+    """An export would freeze whatever makes two results for one input differ."""
+    x, other = np.random.default_rng(1).standard_normal((2, *shape), np.float32)
+    first, _, second = (np.array(runtime(given)) for given in (x, other, x))
+    if not np.allclose(first, second, rtol=1e-5, atol=1e-7, equal_nan=True):
+        reason = f"it gave two results for one input, so it is random, or {STATEFUL[0]}"
+        raise UnsupportedError(Refusal(title, "Model", reason, STATEFUL[1]))

@@ -18,7 +18,9 @@ STATEFUL = (
 
 
 def summary(error: BaseException) -> str:
-    """A library's error, in one line without colours."""
+    """The first cause of a library's error, in one line without colours."""
+    while cause := error.__cause__ or (None if error.__suppress_context__ else error.__context__):
+        error = cause
     return textwrap.shorten(re.sub(r"\x1b\[[\d;]*m", "", str(error)), 400) or type(error).__name__
 
 

@@ -1,6 +1,7 @@
 """Keras files and SavedModels, against Keras's own results."""
 
 import zipfile
+from functools import reduce
 
 import numpy as np
 import pytest
@@ -93,6 +94,17 @@ def test_arguments_that_only_keras_2_saved_are_ignored(keras, tmp_path):
     check(model, frontends.load(path))
 
 
+def test_an_archive_as_keras_2_wrote_it(keras, tmp_path):
+    x = keras.Input((5, 3))
+    model = randomised(keras.Model(x, keras.layers.GRU(2)(keras.layers.BatchNormalization()(x))))
+    model.save(tmp_path / "m.keras")
+    changes = {b'"axis": -1': b'"axis": [2]', b"src.models": b"src.engine", b'"unroll"': b'"time_major": 0, "unroll"'}
+    with zipfile.ZipFile(tmp_path / "m.keras") as given, zipfile.ZipFile(path := tmp_path / "old.keras", "w") as old:
+        for name in given.namelist():
+            old.writestr(name, reduce(lambda text, change: text.replace(*change), changes.items(), given.read(name)))
+    check(model, frontends.load(path))
+
+
 def test_the_hard_sigmoid_of_keras_2_keeps_its_slope(keras, tmp_path):
     import h5py
 
@@ -151,6 +163,17 @@ def test_a_saved_model(keras, tmp_path):
     model = randomised(images(keras, keras.layers))
     model.export(tmp_path / "saved", verbose=False)
     check(model, frontends.load(tmp_path / "saved"))
+
+
+def test_a_saved_model_that_keeps_its_state_is_refused(keras, tmp_path):
+    import tensorflow as tf
+
+    module = tf.Module()
+    module.state = tf.Variable(tf.zeros((1, 3)))
+    serve = tf.function(lambda x: module.state.assign_add(x) * 2, [tf.TensorSpec((1, 3))], autograph=False)
+    tf.saved_model.save(module, str(tmp_path / "saved"), serve)
+    with pytest.raises(UnsupportedError, match="state between calls"):
+        frontends.load(tmp_path / "saved")
 
 
 def test_a_saved_model_that_writes_a_file_needs_trust(keras, tmp_path):

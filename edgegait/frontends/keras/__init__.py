@@ -14,6 +14,7 @@ def load(path: Path, *, trust: bool = False, input_shape: Shape | None = None) -
     if not find_spec("tensorflow"):
         raise InputError("reading Keras files needs TensorFlow: pip install 'edgegait[keras]'")
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
+    os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "0")  # It announces itself whatever the level.
     if path.is_dir():
         from edgegait.frontends.keras import saved_model
 

@@ -11,6 +11,7 @@ from typing import Any
 
 import h5py
 import keras
+import numpy as np
 
 from edgegait.errors import InputError, Refusal, UnsupportedError
 from edgegait.frontends import limits
@@ -18,6 +19,7 @@ from edgegait.frontends.keras.registry import rules
 from edgegait.frontends.keras.rules.pointwise import hard_sigmoid_of_keras_2
 from edgegait.frontends.messages import NEEDS_TRUST, quietly
 
+_WEIGHTS = "model.weights.h5"
 _MODELS = ("Functional", "Model", "Sequential", "InputLayer")
 _HOLD_CODE = ("Lambda", "TFSMLayer", "TorchModuleWrapper", "JaxLayer", "FlaxLayer")
 _READ_FILES = ("IntegerLookup", "StringLookup", "TextVectorization")
@@ -35,13 +37,11 @@ _UNUSED_ARGUMENTS = {
 
 def read(path: Path, trust: bool) -> Any:
     is_archive = zipfile.is_zipfile(path)
-    config = _archive_config(path) if is_archive else _legacy_config(path)
+    config, version = _archive_config(path) if is_archive else _legacy_config(path)
     _examine(config, trust)
+    _modernise(config, is_keras_2=version.startswith("2"))
     with tempfile.TemporaryDirectory() as folder, quietly():
-        # Keras goes by the suffix, in lower case.
-        copy = shutil.copyfile(path, Path(folder, "model.keras" if is_archive else "model.h5"))
-        if not is_archive:
-            _modernise(copy, config)
+        copy = (_archive_copy if is_archive else _legacy_copy)(path, Path(folder), json.dumps(config))
         functions = {hard_sigmoid_of_keras_2.__name__: hard_sigmoid_of_keras_2}
         load = partial(keras.saving.load_model, copy, functions, compile=False, safe_mode=not trust)
         if not any(_settings(entry).get("stateful") for entry in _objects(config)):  # Those always allocate.
@@ -50,16 +50,34 @@ def read(path: Path, trust: bool) -> Any:
         return load()
 
 
-def _modernise(path: Path, config: Any) -> None:
-    """Drop the arguments that Keras 3 rejects, and keep the meaning of the one function that it changed."""
-    with h5py.File(path, "r+") as file:
-        is_keras_2 = str(file.attrs.get("keras_version")).lstrip("b'").startswith("2")
-        for entry in _objects(config):
-            for argument in _UNUSED_ARGUMENTS.get(entry["class_name"], "").split():
-                entry["config"].pop(argument, None)
-            if is_keras_2 and _settings(entry).get("activation") == "hard_sigmoid":
-                entry["config"]["activation"] = hard_sigmoid_of_keras_2.__name__
-        file.attrs["model_config"] = json.dumps(config)
+def _modernise(config: Any, is_keras_2: bool) -> None:
+    """Change what Keras 3 would reject, and keep the meaning of the one function that it redefined."""
+    for entry in list(_objects(config)):
+        settings, kind = _settings(entry), entry["class_name"]
+        for argument in _UNUSED_ARGUMENTS.get(kind, "").split():
+            settings.pop(argument, None)
+        if kind == "BatchNormalization" and isinstance(settings.get("axis"), list):
+            (settings["axis"],) = settings["axis"]
+        if kind != "InputLayer" and "module" in entry:
+            settings.pop("batch_input_shape", None)
+        if kind == "Functional" and "module" in entry:
+            entry["module"] = "keras.src.models.functional"
+        if is_keras_2 and settings.get("activation") == "hard_sigmoid":
+            name = hard_sigmoid_of_keras_2.__name__
+            settings["activation"] = {"class_name": "function", "config": name} if "module" in entry else name
+
+
+def _archive_copy(path: Path, folder: Path, config: str) -> Path:
+    with zipfile.ZipFile(path) as given, zipfile.ZipFile(copy := folder / "model.keras", "w") as archive:
+        archive.writestr("config.json", config)
+        archive.writestr(_WEIGHTS, given.read(_WEIGHTS))
+    return copy
+
+
+def _legacy_copy(path: Path, folder: Path, config: str) -> Path:
+    with h5py.File(copy := shutil.copyfile(path, folder / "model.h5"), "r+") as file:
+        file.attrs["model_config"] = config
+    return copy
 
 
 def _check_weights(file: h5py.File) -> None:
@@ -76,20 +94,20 @@ def _check_weights(file: h5py.File) -> None:
     limits.check_bytes("the model's weights", total_bytes)
 
 
-def _archive_config(path: Path) -> Any:
-    with zipfile.ZipFile(path) as archive, h5py.File(archive.open("model.weights.h5")) as file:
+def _archive_config(path: Path) -> tuple[Any, str]:
+    with zipfile.ZipFile(path) as archive, h5py.File(archive.open(_WEIGHTS)) as file:
         _check_weights(file)
-        return json.loads(archive.read("config.json"))
+        return json.loads(archive.read("config.json")), json.loads(archive.read("metadata.json"))["keras_version"]
 
 
-def _legacy_config(path: Path) -> Any:
+def _legacy_config(path: Path) -> tuple[Any, str]:
     if not h5py.is_hdf5(path):
         raise InputError("it is not a Keras file, or it is cut short")
     with h5py.File(path) as file:
         if "model_config" not in file.attrs:
             raise InputError("it holds weights but no model; save it with model.save, not model.save_weights")
         _check_weights(file)
-        return json.loads(file.attrs["model_config"])
+        return json.loads(file.attrs["model_config"]), np.array(file.attrs.get("keras_version", "2"), str).item()
 
 
 def _objects(value: Any) -> Iterator[dict[str, Any]]:

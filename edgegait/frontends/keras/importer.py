@@ -10,8 +10,9 @@ from edgegait.errors import EdgegaitError, InputError, Refusal, UnsupportedError
 from edgegait.frontends.emitter import Emitter, Refused
 from edgegait.frontends.keras import saved_model
 from edgegait.frontends.keras.registry import Layer, rules
-from edgegait.frontends.messages import NEEDS_SHAPE, summary
+from edgegait.frontends.messages import NEEDS_SHAPE, quietly, summary
 from edgegait.ir import Builder, Shape, Tensor, verify
+from edgegait.ir.evaluate import batches
 from edgegait.model import Model
 
 
@@ -32,10 +33,14 @@ def to_model(model: keras.Model, input_shape: Shape | None) -> Model:
     shape = output.shape[1:] if output.shape[0] == 1 else output.shape
     graph = verify(walk.builder.finish(Emitter(walk.builder, "output").reshape(output, shape or (1,))))
 
+    def run(batch: np.ndarray) -> np.ndarray:
+        with quietly():
+            return keras.ops.convert_to_numpy(keras.tree.flatten(model(batch, training=False))[0])
+
     def source(x: np.ndarray) -> np.ndarray:
         if inputs and inputs[0].shape[0]:
-            return samples.source(lambda batch: keras.ops.convert_to_numpy(model(batch)), graph.output.shape)(x)
-        return model.predict(x, batch_size=256, verbose=0).reshape(len(x), *graph.output.shape)
+            return samples.source(run, graph.output.shape)(x)
+        return np.concatenate(list(map(run, batches(graph, x)))).reshape(len(x), *graph.output.shape)
 
     return Model(graph, source, "Keras")
 

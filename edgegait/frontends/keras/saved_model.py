@@ -14,7 +14,7 @@ from tensorflow.python.framework import op_def_registry
 
 from edgegait.errors import InputError, Refusal, UnsupportedError
 from edgegait.frontends import limits, tflite
-from edgegait.frontends.batching import Batching
+from edgegait.frontends.batching import Batching, require_repeatable
 from edgegait.frontends.messages import NEEDS_SHAPE, NEEDS_TRUST, quietly, summary
 from edgegait.ir import Shape
 from edgegait.model import Model
@@ -24,6 +24,7 @@ _HARMLESS = {
     *("Assert", "If", "While", "StatefulPartitionedCall", "RestoreV2", "RandomUniform", "TruncatedNormal"),
     *("VarHandleOp", "VarIsInitializedOp", "ReadVariableOp", "AssignVariableOp", "DisableCopyOnRead", "VariableV2"),
     *("AssignAddVariableOp", "AssignSubVariableOp", "ResourceGather", "RandomStandardNormal"),
+    *("CudnnRNN", "CudnnRNNV3", "CudnnRNNBackprop", "CudnnRNNBackpropV3"),
 }
 _SAVING = {"SaveV2", "MergeV2Checkpoints"}
 _STATELESS_BUT_UNSAFE = re.compile("Py|File(?!name)|Debug|Immutable|Dataset|Xla")
@@ -47,7 +48,8 @@ def convert(function: Callable[[Any], Any], shape: Shape, name: str, owner: Any)
             traced = tf.function(function, autograph=False).get_concrete_function(tf.TensorSpec(shape))
             content = tf.lite.TFLiteConverter.from_concrete_functions([traced], *owner).convert()
         except Exception as error:
-            reason = f"TensorFlow cannot convert it: {summary(error)}"
+            cause = "it has a loop, such as a recurrent layer" if "TensorList" in str(error) else summary(error)
+            reason = f"TensorFlow cannot convert it: {cause}"
             raise UnsupportedError(
                 Refusal(name, "Function", reason, "save it as a .keras file of built-in layers")
             ) from error
@@ -74,6 +76,7 @@ def load(folder: Path, trust: bool, input_shape: Shape | None) -> Model:
     def call(x: Any) -> Any:
         return tf.nest.flatten(signature(**{name: tf.cast(x, spec.dtype)}))[0]
 
+    require_repeatable(folder.name, call, samples.shape)
     model = convert(call, samples.shape, folder.name, [loaded])
     source = samples.source(lambda x: np.asarray(call(x)), model.graph.output.shape)
     return replace(model, source=source, origin="SavedModel")

@@ -19,9 +19,10 @@ from numpy._core import multiarray
 
 from edgegait.errors import InputError
 from edgegait.frontends import limits, onnx
+from edgegait.frontends.batching import require_repeatable
 from edgegait.frontends.messages import NEEDS_SHAPE, NEEDS_TRUST, quietly, summary
 from edgegait.frontends.pytorch import archive, checkpoints
-from edgegait.frontends.pytorch.exporting import capture, export, require_repeatable, torch_runtime
+from edgegait.frontends.pytorch.exporting import capture, export, torch_runtime
 from edgegait.ir import Shape
 from edgegait.model import Model
 from edgegait.spec import Spec
@@ -73,8 +74,7 @@ def from_program(program: torch.export.ExportedProgram, input_shape: Shape | Non
     with quietly():
         runtime = torch_runtime(program.module(check_guards=False))
     model = onnx.to_model(capture(program), input_shape, runtime)
-    x = np.random.default_rng(0).standard_normal((2, *model.graph.input.shape), np.float32)
-    require_repeatable("model", *model.source(x[[0, 1, 0]])[::2])
+    require_repeatable("model", model.source, (1, *model.graph.input.shape))
     return replace(model, origin="PyTorch")
 
 

@@ -13,8 +13,8 @@ from onnx import load_model_from_string
 from torch.utils._pytree import tree_leaves
 
 from edgegait.errors import InputError, Refusal, UnsupportedError
-from edgegait.frontends.batching import Runtime, output_batch_axis
-from edgegait.frontends.messages import STATEFUL, quietly, summary
+from edgegait.frontends.batching import Runtime, output_batch_axis, require_repeatable
+from edgegait.frontends.messages import quietly, summary
 from edgegait.frontends.onnx import onnx_runtime
 from edgegait.ir import Shape
 
@@ -64,13 +64,13 @@ def export(module: torch.nn.Module, input_shape: Shape) -> bytes:
     )
     x = np.expand_dims(np.random.default_rng(0).standard_normal((4, *input_shape), np.float32), 1 + is_time_major)
     try:
-        *expected, again = map(runtime, (*x, x[0]))
+        expected = list(map(runtime, x))
     except Exception as error:
         advice = "The shape is that of one sample, in the model's own order and without a batch axis"
         raise InputError(
             f"{title} cannot run on a sample of shape {list(input_shape)}: {summary(error)}. {advice}"
         ) from error
-    require_repeatable(title, expected[0], again)
+    require_repeatable(title, runtime, x.shape[1:])
     example = _tensor(module, x[0])
     with _evaluating(module):
         if isinstance(module, torch.jit.ScriptModule):
@@ -82,13 +82,6 @@ def export(module: torch.nn.Module, input_shape: Shape) -> bytes:
             if np.allclose(list(map(traced, x)), expected, rtol=1e-3, atol=1e-4 * np.abs(expected).max()):
                 return content
         return capture(module, example)
-
-
-def require_repeatable(title: str, first: np.ndarray, second: np.ndarray) -> None:
-    """Two results for one input. An export would freeze whatever made them differ."""
-    if not np.allclose(first, second, rtol=1e-5, atol=1e-7, equal_nan=True):
-        reason = f"it gave two results for one input, so it is random, or {STATEFUL[0]}"
-        raise UnsupportedError(Refusal(title, "Module", reason, STATEFUL[1]))
 
 
 def _trace(module: torch.nn.Module, example: torch.Tensor) -> bytes:
@@ -112,10 +105,7 @@ def _refusing(title: str) -> Iterator[None]:
     try:
         yield
     except Exception as error:
-        cause: BaseException = error
-        while cause.__cause__:
-            cause = cause.__cause__
-        reason = f"PyTorch cannot export it: {summary(cause)}"
+        reason = f"PyTorch cannot export it: {summary(error)}"
         raise UnsupportedError(
             Refusal(title, "Module", reason, "change it until torch.onnx.export succeeds")
         ) from error
