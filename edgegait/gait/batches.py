@@ -18,7 +18,8 @@ def sensor_rms(x: np.ndarray) -> np.ndarray:
 class Batches:
     """An endless, seeded supply of (windows, targets)."""
 
-    def __init__(self, samples: Samples, seed: int) -> None:
+    def __init__(self, samples: Samples, seed: int, turned: bool = True) -> None:
+        self.turned = turned
         self.samples, self.rms, self.rng = samples, sensor_rms(samples.x), np.random.default_rng(seed)
         # A window that the next one overlaps can slide towards it, and so never leaves the samples given.
         self.slack = np.zeros(len(samples), int)
@@ -41,7 +42,8 @@ class Batches:
         length, slack = self.samples.x.shape[1], self.slack[chosen, None]
         times = np.arange(length) + self.rng.integers(slack + 1)
         rows = chosen[:, None] * length + np.where(times < length, times, times + length - slack)
-        x = rotate(self.samples.x.reshape(-1, 6).take(rows, axis=0), self.rng)
+        x = self.samples.x.reshape(-1, 6).take(rows, axis=0)
+        x = rotate(x, self.rng) if self.turned else x
         if jitter:
             x *= self.rng.normal(1, jitter, (len(x), 1, 2)).repeat(3, axis=2).astype(np.float32)
             x += self.rng.normal(0, jitter * self.rms, (len(x), 1, 6)).astype(np.float32)

@@ -9,29 +9,25 @@ from edgegait.data.dataset import Dataset
 from edgegait.data.splits import Splits
 from edgegait.gait.evaluation import ScorerResult, Verification, det_points
 from edgegait.gait.options import SCORERS
-from edgegait.gait.verification import protocol, walking
+from edgegait.gait.verification import protocol, scorers, walking
 from edgegait.spec import Enrolment
 
 
 def require_enough_windows(splits: Splits, seed: int) -> None:
     """Refuse before training what `assess` would refuse after it."""
-    for part in splits.validation, splits.test:
+    for part in splits.development, splits.test:
         protocol.across_sessions(part, seed)
 
 
 def assess(
     embed: Callable[[np.ndarray], np.ndarray], dataset: Dataset, splits: Splits, seed: int
 ) -> tuple[Enrolment, Verification]:
-    """Thresholds come from the validation people, across sessions. The test people take no part in them."""
-    development, validation, test = (embed(part.x) for part in (splits.train, splits.validation, splits.test))
-    trials, _ = protocol.across_sessions(splits.validation, seed)
-    thresholds = {
-        scorer: float(np.float32(protocol.attempt(scorer, trials, validation, development).threshold))
-        for scorer in SCORERS
-    }
+    """The test people take no part in the first."""
+    impostors, test = embed(scorers.impostor_windows(splits.train.x)), embed(splits.test.x)
+    thresholds = _thresholds(splits, embed(splits.development.x), impostors, seed)
 
     def results(trials: dict[str, protocol.Trial]) -> dict[str, ScorerResult]:
-        return {name: _result(protocol.attempt(name, trials, test, development), thresholds[name]) for name in SCORERS}
+        return {name: _result(protocol.attempt(name, trials, test, impostors), thresholds[name]) for name in SCORERS}
 
     trials, later = protocol.across_sessions(splits.test, seed)
     verification = Verification(
@@ -41,6 +37,23 @@ def assess(
         later_data=later,
     )
     return walking.requirements(dataset, splits.development, thresholds), verification
+
+
+def _thresholds(splits: Splits, development: np.ndarray, impostors: np.ndarray, seed: int) -> dict[str, float]:
+    """From the validation people, across sessions.
+
+    Those are few, and may happen to differ widely. So a threshold must also tell everyone in development apart, except
+    for the binary SVM, which has learnt to reject them.
+    """
+    unseen, everyone = (protocol.across_sessions(part, seed)[0] for part in (splits.validation, splits.development))
+    thresholds = {}
+    for scorer in SCORERS:
+        threshold = protocol.attempt(scorer, unseen, development[len(splits.train) :], impostors).threshold
+        if scorer != "bsvm":
+            crowd = protocol.attempt(scorer, everyone, development, impostors)
+            threshold = max(threshold, protocol.guarding_threshold(crowd.scores[~crowd.genuine]))
+        thresholds[scorer] = float(np.float32(threshold))
+    return thresholds
 
 
 def _result(attempts: protocol.Attempts, threshold: float) -> ScorerResult:

@@ -13,6 +13,7 @@ from edgegait.gait.batches import Batches
 from edgegait.gait.network import Network, build, repeatable
 from edgegait.gait.options import Options
 from edgegait.gait.progress import progress
+from edgegait.gait.verification.scorers import RADIUS
 
 MARGIN = 1.0
 LEARNING_RATE = 1e-3
@@ -24,7 +25,7 @@ _VALIDATION_BATCHES = 8
 
 
 class Sphere(nn.Module):
-    """Takes a classifier's place. Features are centred and scaled to length 1, which gives the margin its meaning."""
+    """Takes a classifier's place. Features are centred, and scaled to length 1."""
 
     def __init__(self, features: int) -> None:
         super().__init__()
@@ -36,7 +37,7 @@ class Sphere(nn.Module):
 
 def triplet_loss(embeddings: Tensor, people: Tensor) -> Tensor:
     """The mean over every triplet in a batch: an anchor, the same person again, and someone else."""
-    distances = (2 - 2 * embeddings @ embeddings.T).clamp(min=1e-6).sqrt()
+    distances = RADIUS * (2 - 2 * embeddings @ embeddings.T).clamp(min=1e-6).sqrt()
     same = people[:, None] == people
     anchors, positives = (same & ~torch.eye(len(people), dtype=torch.bool)).nonzero(as_tuple=True)
     others = ~same[anchors]
@@ -51,7 +52,7 @@ def fit(splits: Splits, options: Options) -> tuple[Network, dict[str, int]]:
         network.classify = Sphere(network.get_submodule("classify").in_features)  # type: ignore[arg-type]
         network.requires_grad_()
         optimizer = torch.optim.Adam(network.parameters(), LEARNING_RATE, fused=True)
-        batches = Batches(splits.train, options.seed).of_size(_BATCH_SIZE, network.schedule.jitter)
+        batches = Batches(splits.train, options.seed, turned=False).of_size(_BATCH_SIZE)
         steps = int(np.clip(len(splits.train) // _BATCH_SIZE, *_EPOCH_STEPS))
         best_loss, best_epoch, best_state = np.inf, 0, network.state_dict()
         for epoch in progress(range(1, (options.epochs or MOST_EPOCHS) + 1), f"Training {options.model}"):

@@ -53,7 +53,10 @@ def enroll(
     network = passes.optimize(model.graph)
     embed = partial(_embeddings, network)
     own = embed(windows)
-    head = scorers.fit(scorer, own, embed(people.impostors) if people.impostors and scorer == "bsvm" else own[:0])
+    impostors = own[:0]
+    if people.impostors and scorer == "bsvm":
+        impostors = evaluate(network, scorers.impostor_windows(people.impostors.x))
+    head = scorers.fit(scorer, own, impostors)
     threshold, lines = needs.thresholds[scorer], [*dataset.notes]
     if still := len(people.owner) - len(windows):
         lines.append(f"Left out {still:,} windows with no movement.")

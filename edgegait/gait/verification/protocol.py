@@ -68,11 +68,11 @@ def _trials(samples: Samples, enrolled: np.ndarray, tested: np.ndarray, rng: np.
     return trials
 
 
-def attempt(scorer: str, trials: dict[str, Trial], embeddings: np.ndarray, development: np.ndarray) -> Attempts:
-    """`development` holds embeddings of the people in training, whom a binary SVM learns to reject."""
+def attempt(scorer: str, trials: dict[str, Trial], embeddings: np.ndarray, impostors: np.ndarray) -> Attempts:
+    """`impostors` holds embeddings of the people in training, whom a binary SVM learns to reject."""
     claimed, genuine, scores = [], [], []
     for person, trial in trials.items():
-        graph = scorers.fit(scorer, embeddings[trial.enrolled], development)
+        graph = scorers.fit(scorer, embeddings[trial.enrolled], impostors)
         for windows, is_genuine in (trial.genuine, True), (trial.impostors, False):
             scores.append(evaluate(graph, embeddings[windows])[:, 0])
             claimed += [person] * len(windows)

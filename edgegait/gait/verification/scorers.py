@@ -10,13 +10,15 @@ from sklearn.svm import SVC, OneClassSVM
 
 from edgegait.compress.calibration import spread
 from edgegait.compress.classical import packing
+from edgegait.data.augment import rotate
 from edgegait.frontends import sklearn
 from edgegait.frontends.emitter import Emitter
 from edgegait.ir import Builder, Graph, Tensor
 from edgegait.ops.activations import Clamp, Sqrt
 from edgegait.ops.arithmetic import Multiply
 
-_ONE_CLASS_GAMMA, _BINARY_GAMMA = 1.0, 0.5  # From the paper.
+RADIUS = 2.0  # The length of an embedding in the units of the paper's margin and gammas.
+_ONE_CLASS_GAMMA, _BINARY_GAMMA = 1.0 * RADIUS**2, 0.5 * RADIUS**2
 _OUTLIER_SHARE = 0.1
 _PENALTY = 10.0
 _MOST_VECTORS = 1000  # Of each class. Every support vector takes flash.
@@ -37,13 +39,13 @@ def _one_class(builder: Builder, owner: np.ndarray, _: np.ndarray) -> Tensor:
 
 
 def _binary(builder: Builder, owner: np.ndarray, impostors: np.ndarray) -> Tensor:
-    classes = _thinned(impostors), _thinned(owner)
+    classes = impostors, _thinned(owner)
     machine = SVC(C=_PENALTY, gamma=_BINARY_GAMMA, class_weight="balanced")
     return _decision(builder, machine.fit(np.concatenate(classes), np.repeat([0, 1], list(map(len, classes)))))
 
 
-def _thinned(embeddings: np.ndarray) -> np.ndarray:
-    return embeddings[spread(len(embeddings), _MOST_VECTORS)]
+def _thinned(samples: np.ndarray) -> np.ndarray:
+    return samples[spread(len(samples), _MOST_VECTORS)]
 
 
 def _decision(builder: Builder, machine: SVC | OneClassSVM) -> Tensor:
@@ -55,6 +57,11 @@ _SCORERS: dict[str, Callable[[Builder, np.ndarray, np.ndarray], Tensor]] = {
     "ocsvm": _one_class,
     "bsvm": _binary,
 }
+
+
+def impostor_windows(x: np.ndarray) -> np.ndarray:
+    """What a binary SVM learns to reject. Turned at random, a few people's windows stand for many more."""
+    return rotate(_thinned(x), np.random.default_rng(0))
 
 
 def fit(scorer: str, owner: np.ndarray, impostors: np.ndarray) -> Graph:

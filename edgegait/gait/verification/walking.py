@@ -11,7 +11,7 @@ from edgegait.spec import Enrolment
 
 LEAST_WINDOWS = 20
 _RATE_TOLERANCE = 0.9
-_PACE_TOLERANCE = 1.15
+_SLOWER, _FASTER = 0.8, 1.15  # How far a pace may lie beyond those of training.
 _POWER_BELOW_THE_STEP = 0.15
 
 
@@ -24,7 +24,7 @@ def requirements(dataset: Dataset, samples: Samples, thresholds: dict[str, float
         least_windows=LEAST_WINDOWS,
         still_g=STILL_G,
         lowest_rate_hz=_RATE_TOLERANCE * min(rate_hz, *(each.source_rate_hz for each in dataset.recordings)),
-        step_rates_hz=(slowest / _PACE_TOLERANCE, fastest * _PACE_TOLERANCE),
+        step_rates_hz=(slowest * _SLOWER, fastest * _FASTER),
     )
 
 
@@ -51,7 +51,8 @@ def moving(dataset: Dataset, samples: Samples, needs: Enrolment) -> Samples:
     if not slowest <= pace <= fastest:
         raise InputError(
             f"{dataset.path} shows {pace:.1f} steps a second, and the model knows {slowest:.1f} to {fastest:.1f}, "
-            "so the sample rate seems wrong; check --rate and the unit of the time column"
+            "so the sample rate seems wrong; check --rate and the unit of the time column, "
+            "or walk as the people in training did"
         )
     return samples[moves]
 
