@@ -18,6 +18,8 @@ from edgegait.ops.trees import Forest
 
 _ALLOWED_LOSS = 0.01
 _LOSS_WORTH_FITTING = 0.03  # A model that the board cannot hold is of no use, so more is allowed to make it fit.
+# Validation has only a recording or two of the owner, and no strangers, so a handful of features can pass it by luck.
+_FEWEST_TO_AUTHENTICATE = 48
 
 
 @dataclass(frozen=True)
@@ -36,7 +38,10 @@ def minimize(
     shop = Workshop(model, splits, seed)
     if features != "auto" and features > shop.width:
         raise InputError(f"--features {features}: the model has only {shop.width} features")
-    counts = shop.counts if features == "auto" else [int(features)] * (int(features) < shop.width)
+    if features == "auto":
+        counts = [count for count in shop.counts if model.spec.threshold is None or count >= _FEWEST_TO_AUTHENTICATE]
+    else:
+        counts = [features] * (features < shop.width)
     ranked, order, tried = shop.ranked(selector), list[int](), list[_Tried]()
     with Clock("Choosing features", len(counts) + 2) as clock:
         everything = _try(shop, Recipe())

@@ -114,6 +114,7 @@ def test_an_authenticator_gets_its_own_features_and_a_new_threshold():
     assert selection.metric == "1 - EER" and any(name.startswith("gyro_") for name in selection.kept)
     assert accuracy(model, splits) > 0.95
     assert len(model.graph.nodes) < 16
+    assert len(minimize(authenticator(splits), blind(splits), "auto", "stable", 10**6)[1].kept) == 48
 
 
 def test_what_cannot_be_done_is_said():
