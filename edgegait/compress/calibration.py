@@ -71,7 +71,7 @@ def _observe(graph: Graph, x: np.ndarray) -> tuple[Ranges, np.ndarray]:
             if not np.isfinite(rows).all():
                 rows = np.nan_to_num(rows, posinf=0, neginf=0)
             low, high = rows.min(1), rows.max(1)
-            extents[name].append((low.min(0), high.max(0), rows.mean(1).sum(0, dtype=np.float64) / len(x)))
+            extents[name].append((low.min(0), high.max(0), rows.mean(1, np.float64).sum(0) / len(x)))
             peaks[name].append(np.maximum(-low, high).max(1))
     ranges = {}
     for name, parts in extents.items():
