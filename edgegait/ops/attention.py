@@ -3,8 +3,9 @@
 Leading axes, such as heads, are the same on every input.
 """
 
+import math
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 from array_api_compat import array_namespace
@@ -78,6 +79,8 @@ class Attention(Wide):
     input is a constant uint8 mask of [m, n], which is 1 for the keys that a query may see.
     """
 
+    POWER_STEPS: ClassVar[int] = 256  # In each halving of a weight, in C.
+
     scale: float
 
     def shape(self, queries: Tensor, keys: Tensor, values: Tensor, mask: Tensor | None = None) -> Shape:
@@ -103,8 +106,10 @@ class Attention(Wide):
         return min((1 << 15) - 1, INT32_MAX // (255 * node.inputs[1].shape[-2]))
 
     def noise(self, node: Node) -> float:
+        """C rounds each weight's exponent to a step, and the weight down to an integer."""
         values = node.inputs[2]
-        return 128 * values.q.scale * values.shape[-1] / self.full_weight(node) if values.quant else 0
+        share = math.log(2) / self.POWER_STEPS / 2 + values.shape[-1] / self.full_weight(node)
+        return 128 * values.q.scale * share if values.quant else 0
 
     def macs(self, node: Node) -> int:
         queries, keys = node.inputs[:2]

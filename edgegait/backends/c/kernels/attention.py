@@ -6,19 +6,16 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
-import numpy as np
-
 from edgegait.backends.c.assembly import Routine, pieces
 from edgegait.backends.c.kernel import Kernel, constant_bytes, kernels_for
 from edgegait.backends.c.kernels import expressions, rescaling
+from edgegait.backends.c.kernels.attention_weights import PAIRED, Weighing
 from edgegait.backends.c.unit import Unit
 from edgegait.ir import Node, Tensor
 from edgegait.ops.attention import Attention, CircularCorrelation, MatMul
 
 _LARGEST_PRODUCT = 255 * 255
 _LONGEST_SUM = (1 << 30) // _LARGEST_PRODUCT
-_HALVINGS = 17  # After so many, an attention weight rounds to zero.
-_POWER_STEPS = 64
 
 
 @dataclass(frozen=True)
@@ -83,13 +80,13 @@ class _Dots:
                 y.skip(size * size_bytes)
 
 
-def _kernel(node: Node, block: str, cycles: float, can_tune: bool = True, **fields: Any) -> Kernel:
-    """`context` and `scratch_bytes` are among the fields."""
-    context = fields.pop("context")
-
+def _kernel(
+    node: Node, block: str, cycles: float, scratch_bytes: int, context: dict[str, Any], can_tune: bool = True
+) -> Kernel:
     def code(c: Unit, tuned: bool) -> str:
         operands = [c.operand(node, index) for index in range(len(node.inputs))]
-        return c.render(f"attention.{block}", node=node, operands=operands, tuned=tuned, **context)
+        order = PAIRED if tuned else range(4)
+        return c.render(f"attention.{block}", node=node, operands=operands, tuned=tuned, order=order, **context)
 
     is_tuned = node.is_quantized and can_tune
     return Kernel(
@@ -98,7 +95,7 @@ def _kernel(node: Node, block: str, cycles: float, can_tune: bool = True, **fiel
         cycles,
         flash_bytes=constant_bytes(node) + 500,
         tuned=partial(code, tuned=True) if is_tuned else None,
-        **fields,
+        scratch_bytes=scratch_bytes,
     )
 
 
@@ -121,28 +118,16 @@ def product(node: Node) -> Iterator[Kernel]:
         )
 
 
-def _halving(node: Node, op: Attention) -> dict[str, Any]:
-    """How to turn a score's gap below the peak into a weight, with integers.
-
-    The high word of (gap << shift) * multiplier counts halvings, in Q16. A table gives the fraction's power.
-    """
-    queries, keys = node.inputs[:2]
-    per_step = min(op.scale * queries.q.scale * keys.q.scale / math.log(2), _HALVINGS)
-    limit = math.ceil(min(_HALVINGS / per_step, 1 << 31))
-    shift = 32 - limit.bit_length()
-    powers = np.rint(256 * op.full_weight(node) * np.exp2(-np.arange(_POWER_STEPS + 1) / _POWER_STEPS))
-    return {"limit": limit, "shift": shift, "multiplier": round(per_step * 2.0 ** (48 - shift)), "powers": powers}
-
-
 @kernels_for(Attention)
 def attention(node: Node) -> Iterator[Kernel]:
     assert isinstance(node.op, Attention)
     keys, values = map(_Dots.of, node.inputs[1:3])
-    context, scratch_bytes, softmax_cycles = {"keys": keys, "values": values}, 4 * keys.count, 70
+    context: dict[str, Any] = {"keys": keys, "values": values}
+    scratch_bytes, softmax_cycles = 4 * keys.count, 70
     if node.is_quantized:
-        context |= _halving(node, node.op)
+        context["weighing"] = Weighing.of(node)
         scratch_bytes = 4 * max(keys.count, values.count) + 2 * (keys.padded_depth + values.padded_depth)
-        softmax_cycles = 32
+        softmax_cycles = 45 if len(node.inputs) > 3 else 18
     if _is_within_int32(node, keys.depth):
         each = keys.cycles + values.cycles + softmax_cycles * keys.count + 8 * (keys.depth + values.count)
         block = "integer_attention" if node.is_quantized else "float_attention"
