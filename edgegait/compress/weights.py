@@ -5,6 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from edgegait.compress.calibration import Ranges, cell_name
+from edgegait.errors import InputError
 from edgegait.ir import Node, Op, Quant, Tensor, constant
 from edgegait.ops.linear import Dense, Linear
 from edgegait.ops.recurrent import Lstm, Recurrent
@@ -15,6 +16,7 @@ from edgegait.spec import Range
 _LARGEST_BIAS = 2.0**27
 _SMALLEST_MULTIPLIER = 2.0**-21
 _LARGEST_MULTIPLIER = 0.49
+_LARGEST_GATE = 2.0**18  # Times 2**12, it must fit 32 bits.
 _CELL_EXPONENTS = -12, -9  # LiteRT miscomputes a coarser cell.
 
 
@@ -70,6 +72,8 @@ def recurrent(node: Node, x: Quant, output: Quant, ranges: Ranges) -> tuple[Op, 
         own = min(index, len(biases) - 1)  # An LSTM has one bias for both products.
         scales = np.maximum(_scales(tensor.values, 8), np.abs(biases[own]) / _LARGEST_BIAS / quant.scale)
         scales = np.maximum(scales.reshape(op.gates, -1).max(1), _SMALLEST_MULTIPLIER * 2.0**-12 / quant.scale)
+        if 255 * quant.scale * np.abs(tensor.values).sum(1, np.float64).max() > _LARGEST_GATE:
+            raise InputError(f"{node.name} has weights or inputs so large that its int8 gates would overflow")
         rounded.append(_rounded(tensor, tensor.values, scales.repeat(len(tensor.values) // op.gates), 8))
         biases[own] += _lost(tensor.values, rounded[-1], np.array([ranges[reads.name].mean]))
     if isinstance(op, Lstm):
