@@ -136,7 +136,7 @@ def read_config(path: Path | None, out: Path | None = None) -> Config:
             raise InputError(f"{path}: {error}") from error
         for model in models:
             quant = settings.get("quant")
-            details = filter(None, (target, quant != "ptq" and quant, entry.label))
+            details = filter(None, (target, None if quant == "ptq" else quant, entry.label))
             key = plain(f"{model.as_posix()} ({', '.join(details)})")
             if key in merged and (clash := _clash(merged[key][1], entry.given())):
                 raise InputError(f"{path}: {key} is listed twice, with another {clash}; give one of them a label")
