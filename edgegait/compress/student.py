@@ -20,7 +20,7 @@ _GATE_SPAN = 8.0  # Of the inputs over which a sigmoid changes.
 
 
 def _tensor(array: np.ndarray) -> torch.Tensor:
-    return torch.tensor(array, dtype=torch.float32 if array.dtype.kind == "f" else None)
+    return torch.tensor(array, dtype=torch.float32 if array.dtype.kind == "f" else torch.int64)
 
 
 def _round(x: torch.Tensor, scale: torch.Tensor | float, low: int, high: int) -> torch.Tensor:

@@ -41,6 +41,8 @@ def explore(
 
     descent = Descent(exam, splits.train, recipe, budget, clock, seed)
     sensors = descent.sensor_losses(descent.run(trials[-1].candidate.cost))
+    if not clock.is_out:
+        trials[-1] = trial(model.graph, recipe, measured=True)  # Its estimate only had the smallest graph to go by.
     return Findings(exam.metric, exam.baseline, trials + descent.trials, sensors)
 
 

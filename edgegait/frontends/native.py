@@ -16,16 +16,18 @@ from pathlib import Path
 from typing import Any, Literal
 
 import numpy as np
-from pydantic import NonNegativeInt, TypeAdapter
+from pydantic import NonNegativeInt, TypeAdapter, field_validator
 
 from edgegait import ops
 from edgegait.errors import CheckError, InputError
+from edgegait.frontends import limits
 from edgegait.ir import Builder, Graph, Op, Quant, Tensor, constant, evaluate, verify
 from edgegait.model import Model
 from edgegait.spec import Record, Spec
 
 FORMAT_VERSION = 1
-_LARGEST_BYTES = 1 << 28
+_DAMAGE = OSError, EOFError, zipfile.BadZipFile, zlib.error, MemoryError, LookupError, TypeError, ValueError
+_MISFITS = AssertionError, ArithmeticError, NotImplementedError, CheckError
 
 
 class _Tensor(Record):
@@ -37,6 +39,13 @@ class _Tensor(Record):
     operator: str = ""
     attributes: dict[str, Any] | None = None
     inputs: tuple[NonNegativeInt, ...] = ()
+
+    @field_validator("quant")
+    @classmethod
+    def _usable(cls, quant: Quant | None) -> Quant | None:
+        if quant and not (min(quant.scales) > 0 and -128 <= quant.zero_point <= 127):
+            raise ValueError("a scale or a zero point is impossible")
+        return quant
 
 
 class _Document(Record):
@@ -78,14 +87,14 @@ def dump(model: Model, folder: Path) -> bytes:
 def load(path: Path) -> Model:
     try:
         with np.load(path) as arrays:
-            if sum(member.file_size for member in arrays.zip.infolist()) > _LARGEST_BYTES:
-                raise InputError(f"{path} unpacks to more than {_LARGEST_BYTES >> 20} MiB")
             fields = json.loads(arrays["model"].tobytes())
             if fields["format_version"] > FORMAT_VERSION:
                 raise InputError(f"{path} was written by a later version of edgegait; upgrade to open it")
             document = _Document.model_validate(fields)
             graph = _graph(document, arrays)
-    except (OSError, EOFError, zipfile.BadZipFile, zlib.error, LookupError, TypeError, ValueError, CheckError) as error:
+        limits.check_graph(graph)
+        evaluate(graph, np.zeros((1, *graph.input.shape)))  # Only running it shows that types and scales agree.
+    except (*_DAMAGE, *_MISFITS) as error:
         raise InputError(f"{path} is not a whole edgegait model file: {error}") from error
     return Model(graph, partial(evaluate, graph), "edgegait", document.spec, path, notes=document.notes)
 

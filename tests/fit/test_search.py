@@ -158,11 +158,20 @@ def test_the_command_fits_and_saves_a_model_that_compiles_the_same(compile_):
     assert [again[key] for key in ("flash_bytes", "cycles")] == [report[key] for key in ("flash_bytes", "cycles")]
 
 
-def test_the_command_leaves_alone_what_fits_and_refuses_what_cannot(compile_):
+def test_the_command_leaves_alone_what_fits_and_refuses_what_cannot(compile_, monkeypatch):
+    monkeypatch.setattr("edgegait.compress.qat.train", None)  # A refusal does not wait for QAT.
     status, report = compile_("--fit")
     assert (status, report["fit"]) == (0, None)
-    status, report = compile_("--fit", "--max-flash", "300", "--optimize", "speed")
+    status, report = compile_("--fit", "--max-flash", "300", "--optimize", "speed", "--quant", "qat")
     assert (status, report["fit"]["met"]) == (1, False)
     status, message = compile_("--fit", "--max-flash", "5KiB", data=False)
     assert status == 2
     assert "--data" in message
+
+
+def test_the_command_fails_if_what_fits_has_drifted_too_far(compile_):
+    options = "--fit", "--max-latency", "0.15ms", "--optimize", "speed", "--fit-seconds", "0.01", "--max-drift", "0.01"
+    status, report = compile_(*options)
+    assert (status, report["verdict"]) == (1, "over_budget")
+    assert [budget["name"] for budget in report["budgets"] if not budget["met"]] == ["drift"]
+    assert len(report["fit"]["front"]) > 1

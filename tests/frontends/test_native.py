@@ -55,6 +55,9 @@ def test_a_truncated_file(tmp_path, share):
         (lambda fields, arrays: fields["tensors"][-1].update(operator="Nope"), "Nope"),
         (lambda fields, arrays: fields["tensors"][-1].update(inputs=[999]), "not a whole"),
         (lambda fields, arrays: fields.update(input_shape=[3, 99]), "one value per channel"),
+        (lambda fields, arrays: fields["tensors"][-2].update(quant={"scales": [0]}), "scale or a zero point"),
+        (lambda fields, arrays: arrays.pop("2"), "not a whole"),
+        (lambda fields, arrays: fields["tensors"][-4].update(quant=None), "not quantized"),
         (lambda fields, arrays: arrays.update({"1": np.array([print])}), "not a whole"),
     ],
 )
