@@ -31,7 +31,7 @@ def select_features(job: Job, model: Model) -> Model:
     return replace(model, graph=passes.optimize(model.graph))
 
 
-def quantize(job: Job, model: Model) -> Model:
+def quantize(job: Job, model: Model, *, may_train: bool = True) -> Model:
     options, graph = job.options, model.graph
     # A file that --fit saved is deployed as it is.
     if graph.is_quantized or (model.origin == "edgegait" and not model.spec.calibration):
@@ -50,7 +50,7 @@ def quantize(job: Job, model: Model) -> Model:
     if options.quant == "qat" and _ends_in_machine(model):
         job.notes.append("QAT cannot train through a support vector machine, so the network was quantized with PTQ.")
         job.quantization = "ptq"
-    if job.quantization == "qat":
+    if job.quantization == "qat" and may_train:
         splits = job.require_data("--quant qat")
         from edgegait.compress import qat
 
@@ -106,4 +106,6 @@ def fit(job: Job, model: Model, limits: Cost) -> Model:
         seed=options.seed,
     )
     job.layer_errors = []
+    if model.estimator is None and fitted.graph.is_quantized:
+        job.quantization = "qat"
     return fitted

@@ -35,7 +35,7 @@ class Deployment:
         m2cgen = m2cgen or job.options.is_m2cgen_only
         optimize = job.options.optimize or model.spec.optimize or "speed"
         program = _through_m2cgen(model, job.name) if m2cgen else c.generate(model, job.name, optimize)
-        invokes, x = program.has_invoke and _arrived_quantized(job), probes(model, job.splits)
+        invokes, x = program.has_invoke and _arrived_quantized(job, model), probes(model, job.splits)
         measured = measure(
             program, model.graph, x, job.options.cc, invoke=invokes, enough_cycles=_ENOUGH_CYCLES, libraries=m2cgen
         )
@@ -56,12 +56,10 @@ class Deployment:
         return 0 if self.invokes else self.model.graph.input.size_bytes + self.model.graph.output.size_bytes
 
 
-def _arrived_quantized(job: Job) -> bool:
-    """A file that --fit saved keeps the entry point that it was measured with."""
+def _arrived_quantized(job: Job, model: Model) -> bool:
+    """What --fit has rounded anew, and the file that it saved, take floats like any model that we quantized."""
     assert job.given
-    graph = job.given.graph
-    is_our_rounding = job.given.origin == "edgegait" and any(isinstance(node.op, Encode) for node in graph.nodes)
-    return graph.is_quantized and not is_our_rounding
+    return job.given.graph.is_quantized and not any(isinstance(node.op, Encode) for node in model.graph.nodes)
 
 
 def _through_m2cgen(model: Model, name: str) -> Program:

@@ -65,14 +65,24 @@ def _compile(job: Job, source: Any) -> tuple[Report, formats.Files]:
     checks.source_equals_graph(job, given)
 
     model = compression.select_features(job, given)
-    deployment = Deployment.of(job, compression.quantize(job, model), unquantized=model)
-    if options.fit and deployment.cost.load(limits := job.board.limits(options, deployment.buffer_bytes)) > 1:
-        deployment = Deployment.of(job, compression.fit(job, model, limits))
-    elif options.fit:
-        job.notes.append("The model meets its limits as it is, so --fit left it alone.")
-
+    deployment = _fitted(job, model) if options.fit else _quantized(job, model)
     files, outputs = formats.write(job, deployment)
     return reporting.complete(job, deployment, outputs, checks.accuracy(job, deployment)), files
+
+
+def _quantized(job: Job, model: Model, *, may_train: bool = True) -> Deployment:
+    return Deployment.of(job, compression.quantize(job, model, may_train=may_train), unquantized=model)
+
+
+def _fitted(job: Job, model: Model) -> Deployment:
+    """QAT changes no size, so it waits until the model is known to fit."""
+    options, graph = job.options, model.graph
+    plain = _quantized(job, model, may_train=False)
+    if plain.cost.load(job.board.limits(options, plain.buffer_bytes)) > 1:
+        limits = job.board.limits(options, graph.input.size_bytes + graph.output.size_bytes)
+        return Deployment.of(job, compression.fit(job, model, limits))
+    job.notes.append("The model meets its limits as it is, so --fit left it alone.")
+    return _quantized(job, model) if job.quantization == "qat" else plain
 
 
 def _input_shape(options: Options) -> Shape | None:
