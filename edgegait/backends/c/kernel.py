@@ -57,16 +57,18 @@ def kernels_for(*pattern: type[Op]) -> Callable[[Provider], Provider]:
 
 
 @cache
-def _providers(ops: tuple[type, ...]) -> list[Provider]:
+def _providers() -> list[tuple[tuple[type[Op], ...], Provider]]:
+    """In an order that does not depend on what was imported first."""
     package = import_module("edgegait.backends.c.kernels")
     for module in pkgutil.iter_modules(package.__path__):
         import_module(f"{package.__name__}.{module.name}")
-    matching = [p for pattern, p in _PROVIDERS if len(pattern) == len(ops) and all(map(issubclass, ops, pattern))]
-    return sorted(matching, key=lambda provider: (provider.__module__, provider.__name__))
+    return sorted(_PROVIDERS, key=lambda entry: (entry[1].__module__, entry[1].__name__))
 
 
 def candidates(nodes: tuple[Node, ...]) -> list[Kernel]:
-    offered = [kernel for provider in _providers(tuple(type(node.op) for node in nodes)) for kernel in provider(*nodes)]
+    ops = [node.op for node in nodes]
+    matching = (p for pattern, p in _providers() if len(pattern) == len(ops) and all(map(isinstance, ops, pattern)))
+    offered = [kernel for provider in matching for kernel in provider(*nodes)]
     return [kernel for kernel in offered if not kernel.is_fallback] or offered
 
 
