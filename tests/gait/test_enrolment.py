@@ -14,6 +14,7 @@ from edgegait.cli import main
 from edgegait.compress import ptq
 from edgegait.data.dataset import read_dataset
 from edgegait.device import host, toolchain
+from edgegait.frontends import native
 from edgegait.gait.options import SCORERS, Options
 from edgegait.gait.synthetic import HEADER, write_recordings
 from edgegait.gait.training import train
@@ -91,6 +92,16 @@ def test_only_the_binary_svm_needs_the_training_data(home, tmp_path):
     assert enroll(moved, home / "owner", tmp_path / "v.egm").exit_code == 0
     assert accepted(tmp_path / "v.egm", windows(home, "people")) < 0.2
     assert "learns from other people" in enroll(moved, home / "owner", tmp_path / "v.egm", "--scorer", "bsvm").stderr
+
+
+@pytest.mark.parametrize("scorer", ["euclidean", "ocsvm"])
+def test_a_threshold_that_would_accept_everyone_is_raised(home, tmp_path, scorer):
+    model = frontends.load(home / "embedding.pt")
+    lax = model.spec.enrolment.model_copy(update={"thresholds": dict.fromkeys(SCORERS, -9.0)})
+    alone = replace(model, spec=model.spec.model_copy(update={"enrolment": lax, "data": None}))
+    (tmp_path / "lax.egm").write_bytes(native.dump(alone, tmp_path))
+    assert enroll(tmp_path / "lax.egm", home / "owner", tmp_path / "v.egm", "--scorer", scorer).exit_code == 0
+    assert frontends.load(tmp_path / "v.egm").spec.threshold > {"euclidean": -2, "ocsvm": -1}[scorer]
 
 
 def stand_still(rows):

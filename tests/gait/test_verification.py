@@ -47,9 +47,10 @@ def test_the_scorers_are_scipys_and_scikit_learns():
     probes = np.concatenate([unit_vectors(20, 0, seed=2), unit_vectors(20, 2, seed=3)])
     scaled = [scorers.RADIUS * vectors for vectors in (owner, others, probes)]
     binary = SVC(C=10, gamma=0.5).fit(np.concatenate(scaled[:2]), np.repeat([1, 0], 100))
+    one_class = OneClassSVM(gamma=1, nu=0.1).fit(scaled[0])
     expected = {
         "euclidean": -np.sqrt(np.square(cdist(probes, owner)).mean(1)),
-        "ocsvm": OneClassSVM(gamma=1, nu=0.1).fit(scaled[0]).decision_function(scaled[2]),
+        "ocsvm": one_class.score_samples(scaled[2]) / one_class.offset_ - 1,
         "bsvm": binary.decision_function(scaled[2]),
     }
     for name in SCORERS:

@@ -61,6 +61,9 @@ def enroll(
     if still := len(people.owner) - len(windows):
         lines.append(f"Left out {still:,} windows with no movement.")
     lines.append(f"Enrolled {name} from {len(windows):,} windows, with the {scorer} scorer.")
+    # Backwards and on other axes, the windows are nobody's gait. They guard the threshold even with no other data.
+    decoys = replace(windows, x=windows.x[:, ::-1, [1, 2, 0, 4, 5, 3]])
+    threshold = max(threshold, protocol.guarding_threshold(evaluate(head, embed(decoys))))
     if people.challengers:
         scores = evaluate(head, embed(people.challengers))
         threshold = max(threshold, protocol.guarding_threshold(scores))

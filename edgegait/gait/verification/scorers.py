@@ -32,10 +32,9 @@ def _euclidean(builder: Builder, owner: np.ndarray, _: np.ndarray) -> Tensor:
 
 
 def _one_class(builder: Builder, owner: np.ndarray, _: np.ndarray) -> Tensor:
-    # The decision grows with the total weight, so a fixed total lets one threshold serve any number of windows.
-    owner = _thinned(owner)
-    machine = OneClassSVM(gamma=_ONE_CLASS_GAMMA, nu=_OUTLIER_SHARE)
-    return _decision(builder, machine.fit(owner, sample_weight=np.full(len(owner), 100 / len(owner))))
+    """As a share of the SVM's offset, so that a far window scores -1 whoever enrolled, and one threshold serves all."""
+    machine = OneClassSVM(gamma=_ONE_CLASS_GAMMA, nu=_OUTLIER_SHARE).fit(_thinned(owner))
+    return Emitter(builder, "share").binary(Multiply(), _decision(builder, machine), 1 / machine.offset_)
 
 
 def _binary(builder: Builder, owner: np.ndarray, impostors: np.ndarray) -> Tensor:
