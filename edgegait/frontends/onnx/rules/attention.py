@@ -94,7 +94,7 @@ def fourier(
     length = int(dft_length) if dft_length is not None else 2 * (size - 1) if gives_reals else size
     limits.check_shape(layer.name, (size * parts, 2 * length))
     impulses = np.eye(size * parts).reshape(-1, size, parts) @ np.array([1, 1j][:parts])
-    transform: Any = [[np.fft.fft, np.fft.rfft], [np.fft.ifft, np.fft.irfft]][inverse][onesided]
+    transform = getattr(np.fft, "i" * inverse + "r" * onesided + "fft")
     spectra = transform(impulses.real if onesided and not inverse else impulses, length)
     responses = spectra[..., None] if gives_reals else np.stack([spectra.real, spectra.imag], -1)
     moved = layer.move_axis(x, axis, -2)
