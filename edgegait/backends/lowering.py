@@ -1,12 +1,11 @@
 """What the TFLite and ONNX writers share: a table of lowerings, and the check of a written file."""
 
-import importlib
-import pkgutil
 from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
 
+from edgegait.discovery import import_all
 from edgegait.errors import CheckError, Refusal
 from edgegait.ir import Graph, Node, Op, Tensor
 
@@ -30,7 +29,6 @@ class Lowerings:
     def __init__(self, package: str, format_title: str) -> None:
         self._package, self._format_title = package, format_title
         self._table: dict[type, Lowering] = {}
-        self._loaded = False
 
     def __call__(self, *ops: type[Op]) -> Callable[[Lowering], Lowering]:
         def register(function: Lowering) -> Lowering:
@@ -40,10 +38,7 @@ class Lowerings:
         return register
 
     def find(self, op: Op) -> Lowering:
-        if not self._loaded:
-            for module in pkgutil.iter_modules(importlib.import_module(self._package).__path__):
-                importlib.import_module(f"{self._package}.{module.name}")
-            self._loaded = True
+        import_all(self._package)
         for kind in type(op).__mro__:
             if kind in self._table:
                 return self._table[kind]

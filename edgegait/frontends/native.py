@@ -6,19 +6,17 @@ It is a NumPy .npz: `model` holds a `_Document` as JSON, and each constant is an
 import io
 import json
 import os
-import pkgutil
 import zipfile
 import zlib
 from dataclasses import asdict
 from functools import partial
-from importlib import import_module
 from pathlib import Path
 from typing import Any, Literal
 
 import numpy as np
 from pydantic import NonNegativeInt, TypeAdapter, field_validator
 
-from edgegait import ops
+from edgegait.discovery import import_all
 from edgegait.errors import CheckError, InputError
 from edgegait.frontends import limits
 from edgegait.ir import Builder, Graph, Op, Quant, Tensor, constant, evaluate, verify
@@ -100,8 +98,7 @@ def load(path: Path) -> Model:
 
 
 def _graph(document: _Document, arrays: Any) -> Graph:
-    for module in pkgutil.iter_modules(ops.__path__, f"{ops.__name__}."):
-        import_module(module.name)
+    import_all("edgegait.ops")
     operators = _subclasses(Op)
     builder = Builder(document.input_shape, document.tensors[0].name)
     tensors: list[Tensor] = [builder.input]

@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-import pkgutil
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import cache
-from importlib import import_module
 
 from edgegait.backends.c.unit import Unit
+from edgegait.discovery import import_all
 from edgegait.ir import Node, Op, Tensor
 
 Code = Callable[[Unit], str]  # Gives a function's body, and defines in the unit what that body needs.
@@ -59,9 +58,7 @@ def kernels_for(*pattern: type[Op]) -> Callable[[Provider], Provider]:
 @cache
 def _providers() -> list[tuple[tuple[type[Op], ...], Provider]]:
     """In an order that does not depend on what was imported first."""
-    package = import_module("edgegait.backends.c.kernels")
-    for module in pkgutil.iter_modules(package.__path__):
-        import_module(f"{package.__name__}.{module.name}")
+    import_all("edgegait.backends.c.kernels")
     return sorted(_PROVIDERS, key=lambda entry: (entry[1].__module__, entry[1].__name__))
 
 

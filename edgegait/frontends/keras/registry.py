@@ -3,15 +3,14 @@
 A rule is called as `function(emit, layer, *the arguments of the layer's call)`.
 """
 
-import pkgutil
 from collections.abc import Callable
 from functools import cache
-from importlib import import_module
 from typing import Any, TypeVar
 
 import keras
 import numpy as np
 
+from edgegait.discovery import import_all
 from edgegait.frontends.emitter import Emitter
 from edgegait.ir import Builder
 
@@ -37,9 +36,7 @@ def rule(*names: str) -> Callable[[Function], Function]:
 
 @cache
 def rules() -> dict[str, Callable[..., Any]]:
-    folder = import_module(f"{__package__}.rules")
-    for module in pkgutil.iter_modules(folder.__path__):
-        import_module(f"{folder.__name__}.{module.name}")
+    import_all(f"{__package__}.rules")
     return _RULES
 
 

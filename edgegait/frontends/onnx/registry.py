@@ -6,16 +6,15 @@ shape, with a batch of 1, wherever that axis lies. An attribute that a later ops
 parameter. A rule raises `Refused` for what it cannot express.
 """
 
-import pkgutil
 from collections import defaultdict
 from collections.abc import Callable, Collection
 from dataclasses import dataclass
 from functools import cache
-from importlib import import_module
 from typing import Any, TypeVar
 
 import onnx
 
+from edgegait.discovery import import_all
 from edgegait.frontends.emitter import Emitter
 from edgegait.frontends.limits import MAX_NODES
 from edgegait.ir import Builder
@@ -54,7 +53,5 @@ def rule(*operators: str, activations: Collection[int] = (0,)) -> Callable[[Func
 
 @cache
 def rules() -> dict[str, list[Rule]]:
-    folder = import_module(f"{__package__}.rules")
-    for module in pkgutil.iter_modules(folder.__path__):
-        import_module(f"{folder.__name__}.{module.name}")
+    import_all(f"{__package__}.rules")
     return {operator: sorted(found, key=lambda rule: len(rule.activations)) for operator, found in _RULES.items()}
