@@ -25,7 +25,7 @@ class Goal:
     ram_share: float  # Of what an interpreter needs for the same graph.
     excess_weight: float  # One per cent of RAM over that share is worth this many per cent of time.
     flash_weight: float  # Likewise for one per cent of flash.
-    least_cycles_per_byte: float  # Even where weights dwarf the code, a byte of code must save this much.
+    least_cycles_per_byte: float  # Where weights dwarf the code, it is judged by its own size, up to this rate.
 
 
 GOALS = {
@@ -59,9 +59,10 @@ def _form(node: Node) -> Hashable:
 class Selector:
     def __init__(self, graph: Graph, storage: Storage, goal: Goal) -> None:
         self.graph, self.storage, self.nodes = graph, storage, storage.nodes
-        flash_bytes = sum(constant_bytes(node) + 800 for node in self.nodes)
+        code_bytes, table_bytes = 800 * len(self.nodes), sum(map(constant_bytes, self.nodes))
         cycles = graph.macs + 10 * sum(node.output.size for node in self.nodes)
-        self.cycles_per_byte = max(goal.flash_weight * cycles / flash_bytes, goal.least_cycles_per_byte)
+        least_cycles_per_byte = min(goal.least_cycles_per_byte, goal.flash_weight * cycles / code_bytes)
+        self.cycles_per_byte = max(goal.flash_weight * cycles / (code_bytes + table_bytes), least_cycles_per_byte)
         self.target_bytes = int(goal.ram_share * _interpreter_bytes(storage)) - STACK_BYTES
         self._cycles_per_excess_byte = goal.excess_weight * cycles / self.target_bytes
         self._alike = Counter(map(_form, self.nodes))

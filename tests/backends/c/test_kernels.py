@@ -170,6 +170,7 @@ def test_float_functions():
         ("3 x 4", 8),
         ("folded", 56),
         ("plain weights", 57),
+        ("1 x 4 tiles, long", 57),
         ("Winograd", 99),
     ],
 )

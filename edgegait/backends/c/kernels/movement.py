@@ -6,15 +6,15 @@ from dataclasses import dataclass
 from functools import cache
 
 from edgegait.backends.c import text
-from edgegait.backends.c.assembly import Routine
+from edgegait.backends.c.assembly import Pointer, Routine
 from edgegait.backends.c.kernel import Kernel, Overlap, constant_bytes, kernels_for
+from edgegait.backends.c.kernels.expressions import plus
 from edgegait.backends.c.text import Nest, strides
 from edgegait.backends.c.unit import Unit
 from edgegait.ir import Array, Node, Shape, Tensor
 from edgegait.ops.movement import Concat, Movement, Pad, Select, Slice, Transpose
 
 _LOOP_CYCLES = 8
-_SHORTEST_BLOCK_BYTES = 12  # Shorter runs are not worth a call.
 
 
 @dataclass(frozen=True)
@@ -28,17 +28,25 @@ class Copy(Movement):
         return x
 
 
-def block_copy(c: Unit, size_bytes: int, calls: float = 1) -> str:
-    """The name of a routine (source, target) that copies exactly this many bytes, in rising order."""
+def _copy(r: Routine, source: Pointer, target: Pointer, run_bytes: int, axes: Sequence[tuple[int, int, int]]) -> None:
+    """Runs of bytes, in rising order. Each axis is a count, and the bytes by which source and target move."""
+    if axes:
+        count, source_step, target_step = axes[0]
+        for _ in r.walk(count, (source, source_step), (target, target_step)):
+            _copy(r, source, target, run_bytes, axes[1:])
+        return
+    for _ in r.walk(run_bytes // 4, (source, 4), (target, 4)):
+        r.store(r.load(source), target)
+    for offset in range(run_bytes // 4 * 4, run_bytes):
+        r.store(r.load(source, offset, "ldrb"), target, offset, "strb")
+
+
+def block_copy(c: Unit, run_bytes: int, calls: float = 1, axes: Sequence[tuple[int, int, int]] = ()) -> str:
+    """The name of a routine (source, target) that copies exactly these bytes."""
 
     def write(r: Routine) -> None:
         source, target = r.pointers("const void *source", "void *target")
-        for _ in r.repeat(size_bytes // 4):
-            r.store(r.load(source), target)
-            source.skip(4)
-            target.skip(4)
-        for offset in range(size_bytes % 4):
-            r.store(r.load(source, offset, "ldrb"), target, offset, "strb")
+        _copy(r, source, target, run_bytes, axes)
 
     return c.routine("copy", write, calls)
 
@@ -83,30 +91,27 @@ class _Move:
             rank -= 1
         return rank
 
-    def code(self, c: Unit, node: Node, in_blocks: bool) -> str:
-        run_bytes = math.prod(self.shape[self.outer_rank :]) * node.output.size_bytes // node.output.size
-        rank = self.outer_rank if in_blocks and run_bytes >= _SHORTEST_BLOCK_BYTES else None
-        nest = Nest(self.shape[:rank], self.source_strides[:rank], self.target_strides[:rank])
-        source = f"{c.operand(node, self.operand)}[{self.source_offset} + {nest.index[0]}]".replace("[0 + ", "[")
-        target = f"y[{self.target_offset} + {nest.index[1]}]".replace("[0 + ", "[")
-        if rank is None:
-            return f"{nest.open}\n{target} = {source};\n{nest.close}"
-        routine = block_copy(c, run_bytes, math.prod(self.shape[:rank]))
-        return f"{nest.open}\n{routine}(&{source}, &{target});\n{nest.close}"
+    def portable(self, c: Unit, node: Node) -> str:
+        nest = Nest(self.shape, self.source_strides, self.target_strides)
+        source = f"{c.operand(node, self.operand)}[{plus(nest.index[0], self.source_offset)}]"
+        return f"{nest.open}\ny[{plus(nest.index[1], self.target_offset)}] = {source};\n{nest.close}"
+
+    def tuned(self, c: Unit, node: Node) -> str:
+        rank, value_bytes = self.outer_rank, node.output.size_bytes // node.output.size
+        outer = zip(self.shape[:rank], self.source_strides, self.target_strides, strict=False)
+        axes = [(count, source * value_bytes, target * value_bytes) for count, source, target in outer]
+        routine = block_copy(c, math.prod(self.shape[rank:]) * value_bytes, axes=axes)
+        return f"{routine}({plus(c.operand(node, self.operand), self.source_offset)}, {plus('y', self.target_offset)});"
 
 
 def _moving(node: Node, moves: list[_Move], first: str = "", overlap: Overlap | None = None) -> Kernel:
-    def code(c: Unit, in_blocks: bool) -> str:
-        return "\n".join([first, *(move.code(c, node, in_blocks) for move in moves)])
-
     runs = sum(math.prod(move.shape[: move.outer_rank]) for move in moves)
     return Kernel(
         "strided copy",
-        lambda c: code(c, False),
-        cycles=min(node.output.size * _LOOP_CYCLES, runs * 16 + node.output.size_bytes)
-        + bool(first) * node.output.size,
-        flash_bytes=50 * len(moves) + constant_bytes(node),
-        tuned=lambda c: code(c, True),
+        lambda c: "\n".join([first, *(move.portable(c, node) for move in moves)]),
+        cycles=4 * runs + 0.8 * node.output.size_bytes + 5 * bool(first) * node.output.size + 20,
+        flash_bytes=80 * len(moves) + constant_bytes(node),
+        tuned=lambda c: "\n".join([first, *(move.tuned(c, node) for move in moves)]),
         overlap=overlap,
     )
 

@@ -6,8 +6,9 @@ y = 256 * x1 + 127 - x0. Then
 
     h * x0 + w1 * y = 256 * (w0 * x0 + w1 * x1) + 127 * w1,
 
-and the last term is a constant that goes into the bias. Sums come out 256 times too large, so they must fit 24 bits;
-otherwise the *plain* coding is used. The *nibbles* coding packs the 4-bit weights of two filters into one word.
+and the last term is a constant that goes into the bias. Sums come out 256 times too large, so they must fit 24 bits.
+Otherwise a single pixel is summed in 64 bits, which is the *long* coding, and several use the *plain* one. The
+*nibbles* coding packs the 4-bit weights of two filters into one word.
 """
 
 from __future__ import annotations
@@ -25,9 +26,9 @@ from edgegait.backends.c.kernels.filters import Products, int32, words
 from edgegait.backends.c.scheduler import REGISTER_COUNT, Register
 
 _SHAPES = ((4, 2), (3, 2), (2, 3), (2, 2), (4, 1), (1, 6), (1, 5), (1, 4), (1, 2), (1, 1))  # Pixels and filters.
-_SCALE_BITS = {"folded": 8, "plain": 0, "nibbles": 4}
-_WEIGHT_CYCLES = {"folded": 2, "plain": 3, "nibbles": 4}  # To load and widen four weights.
-_WEIGHT_REGISTERS = {"folded": 1, "plain": 2, "nibbles": 2}
+_SCALE_BITS = {"folded": 8, "long": 0, "plain": 0, "nibbles": 4}
+_WEIGHT_CYCLES = {"folded": 2, "long": 2, "plain": 3, "nibbles": 4}  # To load and widen four weights.
+_WEIGHT_REGISTERS = {"folded": 1, "long": 1, "plain": 2, "nibbles": 2}
 
 
 @dataclass(frozen=True)
@@ -49,7 +50,13 @@ class Tile:
     def coding(self) -> str:
         if self.products.fits_nibbles and self.products.peak < 1 << 26:
             return "nibbles"
-        return "folded" if self.products.peak < 1 << 23 and self.products.weight_range[0] > -128 else "plain"
+        if self.products.weight_range[0] == -128:
+            return "plain"
+        return "folded" if self.products.peak < 1 << 23 else "long" if self.pixels == 1 else "plain"
+
+    @property
+    def _is_folded(self) -> bool:
+        return self.coding in ("folded", "long")
 
     @property
     def scale_bits(self) -> int:
@@ -78,7 +85,8 @@ class Tile:
 
     @property
     def _spare_registers(self) -> int:
-        return REGISTER_COUNT - 2 - self.pixels * self.filters - self._operand_registers(self._holds_weights)
+        sums = self.pixels * self.filters * (2 if self.coding == "long" else 1)
+        return REGISTER_COUNT - 2 - sums - self._operand_registers(self._holds_weights)
 
     def _weight_words(self, filters: int) -> int:
         return math.ceil(filters / 2) if self.coding == "nibbles" else filters
@@ -106,8 +114,9 @@ class Tile:
         """A group's biases, then its weights, in the order that `sums` reads them."""
         rows, bias = self.products.weights[group], self.products.bias[group] << self.scale_bits
         rows = np.pad(rows, ((0, 0), (0, -rows.shape[1] % 4)))
-        if self.coding == "folded":
-            coded, bias = (256 * rows[:, 0::2] + rows[:, 1::2]).astype("<i2"), bias - 127 * rows[:, 1::2].sum(1)
+        if self._is_folded:
+            coded, excess = (256 * rows[:, 0::2] + rows[:, 1::2]).astype("<i2"), 127 * rows[:, 1::2].sum(1)
+            bias = bias - (excess >> 8 - self.scale_bits)
         elif self.coding == "nibbles":
             rows = np.pad(rows, ((0, len(rows) % 2), (0, 0)))
             coded = (rows[0::2] << 4 | rows[1::2] & 15).astype(np.int8)
@@ -116,7 +125,7 @@ class Tile:
         return words(int32(bias), words(coded).reshape(-1, self.steps).T.astype("<u4"))
 
     def _input_half(self, r: Routine, word: Register, half: int) -> Register:
-        if half and self.coding == "folded":
+        if half and self._is_folded:
             return r.op("eor", word, 0x007F007F)
         return r.op("sxtb16", word, *["ror #8"] * half)
 
@@ -134,15 +143,18 @@ class Tile:
 
     def sums(self, r: Routine, x: Pointer, stream: Pointer, filters: int) -> list[list[Register]]:
         """A group's sums, by filter and pixel, times 2**scale_bits. Both pointers move past what is read."""
-        sums = [
-            [r.accumulator(bias) for _ in range(self.pixels)]
-            for bias in [r.load(stream, 4 * f) for f in range(filters)]
-        ]
+        biases = [r.load(stream, 4 * index) for index in range(filters)]
+        if self.coding == "long":
+            sums = [[r.shift_left(bias, 8), r.shift_left(bias, -24)] for bias in biases]
+        else:
+            sums = [[r.accumulator(bias) for _ in range(self.pixels)] for bias in biases]
         stream.skip(4 * filters)
         for _ in r.repeat(self.steps):
             self._step(r, x, stream, sums)
             x.skip(8 * self.pixels if self.pixels > 1 else 4)
             stream.skip(4 * self._weight_words(filters))
+        if self.coding == "long":
+            return [[r.op("orr", r.op("lsr", low, 8), high, "lsl #24")] for low, high in sums]
         return sums
 
     def _step(self, r: Routine, x: Pointer, stream: Pointer, sums: list[list[Register]]) -> None:
@@ -160,11 +172,14 @@ class Tile:
 
         @cache
         def weight(index: int, half: int) -> Register:
-            if self.coding == "folded":
+            if self._is_folded:
                 return r.op("sxtb16", weight_bytes(index)) if half else weight_bytes(index)
             return r.op("sxtb16", weight_bytes(index), *["ror #8"] * half)
 
         order = list(product(range(len(sums)), (0, 1), range(self.pixels)))
         for index, half, pixel in sorted(order, key=lambda each: each[1:]) if self._holds_weights else order:
-            total = sums[index][pixel]
-            r.op("smlad", weight(index, half), value(pixel, half), total, into=total)
+            operands, total = (weight(index, half), value(pixel, half)), sums[index][pixel]
+            if self.coding == "long":
+                r.emit("smlald", *sums[index], *operands)
+            else:
+                r.op("smlad", *operands, total, into=total)
