@@ -1,6 +1,8 @@
 """The same forests through edgegait, emlearn and m2cgen: one compiler, one emulator, one set of inputs."""
 
+import contextlib
 import copy
+import tempfile
 from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
@@ -113,8 +115,9 @@ def emlearn_tables(forest, train, x):
         at = tree.feature[splits := tree.children_left >= 0]
         tree.threshold[splits] = np.floor((tree.threshold[splits] - middle[at]) * gain[at]) + 1
     for leaf_bits in 0, 4, 5, 6, 7, 8:
-        converted = emlearn.convert(scaled, method="loadable", dtype="int16_t", leaf_bits=leaf_bits)
-        predicted = converted.predict(inputs)
+        with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):  # It builds in the working folder.
+            converted = emlearn.convert(scaled, method="loadable", dtype="int16_t", leaf_bits=leaf_bits)
+            predicted = converted.predict(inputs)
         if (agreement := np.mean(predicted == forest.predict(x))) >= 0.99:
             break
     sources = {path.name: path.read_text() for path in Path(emlearn.includedir).glob("eml_*.h")}

@@ -55,7 +55,7 @@ class Workshop(Refitter):
         if selector == "mi":
             order = ranking.by_mutual_information(table, y, self._seed)
         else:
-            order = ranking.by_stability(table, y, self.samples.activity, lambda at: self._prices(columns[at])[columns])
+            order = ranking.by_stability(table, y, lambda at: self._prices(columns[at])[columns])
         return (int(columns[index]) for index in order)
 
     def graph_of(self, column: int) -> Graph | None:

@@ -70,7 +70,7 @@ def test_the_ranking_passes_over_copies_and_features_that_move_between_sessions(
     table = np.stack([strong, 2 * strong + 0.01 * noise[3], drifting, weak, np.zeros(4000)], 1)
 
     def best_two(prices):
-        return list(islice(ranking.by_stability(table, person, None, lambda _: np.array(prices)), 2))
+        return list(islice(ranking.by_stability(table, person, lambda _: np.array(prices)), 2))
 
     assert best_two([1, 2, 1, 1, 1]) == [0, 3] and best_two([2, 1, 1, 1, 1]) == [1, 3]
     assert list(ranking.by_mutual_information(table, person, 0)) == [2, 0, 3, 4]

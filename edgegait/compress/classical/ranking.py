@@ -6,13 +6,14 @@ import numpy as np
 
 Price = Callable[[list[int]], np.ndarray]  # Given the features chosen so far, what each would add to the cost.
 
-_OWN_SHARE = 0.5  # Of a class's covariance. The rest is the mean of all classes', which is far better estimated.
-_RIDGE = 1e-3  # Of a feature's variance: what is added to keep a duplicate from looking informative.
+# Of a feature's variance, added as noise. Without it, the small difference between near copies, such as a deviation
+# and its square, looks informative, though no distance or tree could use it.
+_RIDGE = 0.1
 _TARGET_BANDS = 8
 _MOST_CORRELATION = 0.9
 
 
-def by_stability(table: np.ndarray, y: np.ndarray, activity: np.ndarray | None, price: Price) -> Iterator[int]:
+def by_stability(table: np.ndarray, y: np.ndarray, price: Price) -> Iterator[int]:
     """Each next feature is the one that tells most about the class, given those before it, for its price.
 
     With Gaussian classes, that information is half the log of the feature's unexplained variance over all samples,
@@ -20,21 +21,18 @@ def by_stability(table: np.ndarray, y: np.ndarray, activity: np.ndarray | None, 
     a person's sessions, which widens the class.
     """
     classes = _codes(y if y.dtype.kind != "f" else _bands(y))
-    activities = np.zeros(len(y), int) if activity is None else _codes(activity)
-    cells = _codes(classes * len(y) + activities)
-    if cells.max() == classes.max():  # The activity may be what is predicted.
-        activities[:] = 0
     # Classes weigh alike, so that an authenticator's owner counts as much as all impostors.
     weights = 1 / np.bincount(classes)[classes]
     spread = table.std(0, dtype=float)
     standard = table / np.where(spread > 0, spread, 1)
-    overall = _about_means(standard, activities, weights) / np.sqrt(classes.max() + 1)
-    within = _about_means(standard, cells, weights)
+    overall = _about_means(standard, 0 * classes, weights) / np.sqrt(classes.max() + 1)
+    within = _about_means(standard, classes, weights)
     parts = [overall, *(within[classes == number] for number in range(classes.max() + 1))]
 
     def covariances(products: list[np.ndarray]) -> np.ndarray:
+        """The more classes, the less is known of each, and the more it is drawn to the mean of all."""
         own = np.array(products[1:])
-        return np.array([products[0], *(_OWN_SHARE * own + (1 - _OWN_SHARE) * own.mean(0))])
+        return np.array([products[0], *(own.mean(0) + (own - own.mean(0)) / len(own))])
 
     # A Cholesky factor of each covariance, grown by one pivot for each choice.
     unexplained = covariances([(part * part).sum(0) for part in parts]) + _RIDGE
