@@ -22,6 +22,7 @@ from edgegait.ops.machines import Machine
 from edgegait.spec import DataSource, Reading
 
 _MOST_WINDOWS = 2000  # Of each group of people. More would only take longer.
+_LEAST_RECOGNISED = 0.1
 
 
 @dataclass(frozen=True)
@@ -51,43 +52,48 @@ def enroll(
     windows = walking.moving(dataset, people.owner, needs)
 
     network = passes.optimize(model.graph)
-    embed = partial(_embeddings, network)
-    own = embed(windows)
-    impostors = own[:0]
-    if people.impostors and scorer == "bsvm":
-        impostors = evaluate(network, scorers.impostor_windows(people.impostors.x))
-    head = scorers.fit(scorer, own, impostors)
-    threshold, lines = needs.thresholds[scorer], [*dataset.notes]
-    if still := len(people.owner) - len(windows):
-        lines.append(f"Left out {still:,} windows with no movement.")
-    lines.append(f"Enrolled {name} from {len(windows):,} windows, with the {scorer} scorer.")
-    # Backwards and on other axes, the windows are nobody's gait. They guard the threshold even with no other data.
-    decoys = replace(windows, x=windows.x[:, ::-1, [1, 2, 0, 4, 5, 3]])
-    threshold = max(threshold, protocol.guarding_threshold(evaluate(head, embed(decoys))))
-    if people.challengers:
-        scores = evaluate(head, embed(people.challengers))
-        threshold = max(threshold, protocol.guarding_threshold(scores))
-        lines.append(f"It accepts {np.mean(scores >= threshold):.1%} of {len(scores):,} windows of other people.")
-    if (recognised := np.mean(evaluate(head, own) >= threshold)) < 0.1:
-        raise InputError(
-            f"no safe threshold recognises {name}: {recognised:.0%} of the enrolled windows would be accepted; "
-            "enrol one activity at a time, try another --scorer, or train the embedding on more people"
-        )
-    lines.append(f"It accepts {recognised:.1%} of the enrolled windows, at a threshold of {threshold:.4g}.")
-    if people.source:
-        lines.append(f"{name}'s latest data was kept out, so that `edgegait compile` can test the verifier.")
-
+    head, threshold, rates = _fit(scorer, network, windows, people, needs.thresholds[scorer])
+    still = len(people.owner) - len(windows)
+    lines = [
+        *dataset.notes,
+        *[f"Left out {still:,} windows with no movement."] * bool(still),
+        f"Enrolled {name} from {len(windows):,} windows, with the {scorer} scorer.",
+        f"At a threshold of {threshold:.4g}, it accepts {rates}.",
+        *[f"{name}'s latest data was kept out, so that `edgegait compile` can test the verifier."]
+        * bool(people.source),
+    ]
     graph = _joined(network, head)
     changes = {
         "labels": ("impostor", name),
         "threshold": threshold,
         "data": people.source,
-        "enrolment": needs.model_copy(update={"thresholds": {scorer: threshold}}) if scorer == "euclidean" else None,
+        "enrolment": needs if scorer == "euclidean" else None,
         # The network keeps the ranges of its training, which other people's windows need too.
         "calibration": spec.calibration and calibrate(graph, windows.x[: needs.least_windows]) | spec.calibration,
     }
     verifier = replace(model, graph=graph, spec=spec.model_copy(update=changes), notes=(_what_is_stored(head),))
     return Verifier(verifier, "\n".join(lines))
+
+
+def _fit(scorer: str, network: Graph, windows: Samples, people: _People, threshold: float) -> tuple[Graph, float, str]:
+    """The scorer, the threshold raised until it is safe, and a phrase for what then passes."""
+    embed = partial(_embeddings, network)
+    own = embed(windows.x)
+    impostors = scorers.impostor_windows(people.impostors.x) if people.impostors and scorer == "bsvm" else None
+    head = scorers.fit(scorer, own, own[:0] if impostors is None else embed(impostors))
+    # Backwards and on other axes, the windows are nobody's gait. They guard the threshold even with no other data.
+    decoys = evaluate(head, embed(windows.x[:, ::-1, [1, 2, 0, 4, 5, 3]]))
+    threshold, others = max(threshold, protocol.guarding_threshold(decoys)), ""
+    if people.challengers:
+        scores = evaluate(head, embed(people.challengers.x))
+        threshold = max(threshold, protocol.guarding_threshold(scores))
+        others = f", and {np.mean(scores >= threshold):.1%} of {len(scores):,} windows of other people"
+    if (recognised := np.mean(evaluate(head, own) >= threshold)) < _LEAST_RECOGNISED:
+        raise InputError(
+            f"no safe threshold recognises the owner: {recognised:.0%} of the enrolled windows would be accepted; "
+            "enrol one activity at a time, try another --scorer, or train the embedding on more people"
+        )
+    return head, threshold, f"{recognised:.1%} of the enrolled windows{others}"
 
 
 def _owner(dataset: Dataset, subject: str | None) -> str:
@@ -141,8 +147,8 @@ def _without(owner: Samples, samples: Samples) -> Samples:
     return samples[~np.isin(samples.arrays["subject"], owner.subjects + copies.subjects)]
 
 
-def _embeddings(network: Graph, samples: Samples) -> np.ndarray:
-    return evaluate(network, samples.x[spread(len(samples), _MOST_WINDOWS)])
+def _embeddings(network: Graph, x: np.ndarray) -> np.ndarray:
+    return evaluate(network, x[spread(len(x), _MOST_WINDOWS)])
 
 
 def _joined(network: Graph, head: Graph) -> Graph:
