@@ -87,10 +87,10 @@ class Descent:
     def _load(self, graph: Graph, recipe: Recipe) -> float:
         return self._narrower(recipe).loads(graph).max()
 
-    def _record(self, deployed: Graph, graph: Graph, recipe: Recipe, *, measured: bool = False) -> Trial:
+    def _record(self, deployed: Graph, graph: Graph, recipe: Recipe) -> Trial:
         model, changes = self.exam.model, recipe.changes(self.exam.model.graph, graph, self.given)
         score, fidelity = self.exam.grade(deployed)
-        trial = self.budget.trial(replace(model, graph=deployed), score, changes, measured=measured)
+        trial = self.budget.trial(replace(model, graph=deployed), score, changes, measured=True)
         self._anchor(graph, recipe, trial.candidate.cost)
         self.trials.append(replace(trial, fidelity=fidelity))
         return self.trials[-1]
@@ -169,7 +169,7 @@ class Descent:
                 graph, share = self._settle(self._narrower(recipe).reach(graph, 0.99), recipe), share / 2
             if graph is not self.exam.model.graph:
                 graph = self._train(graph, share * (1 - rounding))
-            trial = self._record(self._round(graph, recipe, share * rounding), graph, recipe, measured=True)
+            trial = self._record(self._round(graph, recipe, share * rounding), graph, recipe)
             if trial.candidate.fits:
                 break
         return graph, trial

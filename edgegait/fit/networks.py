@@ -26,23 +26,21 @@ def explore(
     recipe = Recipe(splits.train.x, splits.train.y, quantized, frozenset(keep_float))
     exam = Exam.on(model, splits.validation, seed)
 
-    def trial(graph: Graph, way: Recipe, *, measured: bool) -> Trial:
+    def trial(graph: Graph, way: Recipe) -> Trial:
         deployed, changes = way.deploy(graph), way.changes(model.graph, graph, recipe)
-        return budget.trial(replace(model, graph=deployed), exam.grade(deployed).score, changes, measured=measured)
+        return budget.trial(replace(model, graph=deployed), exam.grade(deployed).score, changes, measured=True)
 
     smallest = _smallest(model.graph, recipe)
-    trials = [trial(smallest, recipe, measured=True)]
+    trials = [trial(smallest, recipe)]
     if not trials[0].candidate.fits and (packable := recipe.packable(smallest)):
-        trials.append(trial(smallest, replace(recipe, four_bit=frozenset(packable)), measured=True))
+        trials.append(trial(smallest, replace(recipe, four_bit=frozenset(packable))))
     if not trials[-1].candidate.fits:
         return Findings(exam.metric, exam.baseline, trials)
-    trials.append(trial(model.graph, recipe, measured=False))
+    trials.append(trial(model.graph, recipe))
     from edgegait.fit.descent import Descent  # It loads torch.
 
     descent = Descent(exam, splits.train, recipe, budget, clock, seed)
     sensors = descent.sensor_losses(descent.run(trials[-1].candidate.cost))
-    if not clock.is_out:
-        trials[-1] = trial(model.graph, recipe, measured=True)  # Its estimate only had the smallest graph to go by.
     return Findings(exam.metric, exam.baseline, trials + descent.trials, sensors)
 
 
@@ -52,5 +50,5 @@ def _smallest(graph: Graph, recipe: Recipe) -> Graph:
     pruner = Pruner(graph)
     graph = pruner.without(np.array([number for group in pruner.groups for number in group[1:]]), sample(graph, x))
     while smaller := list(Pruner(graph).without_a_branch(sample(graph, x))):
-        graph = min(smaller, key=lambda graph: recipe.tally(graph).prod())
+        graph = min(smaller, key=lambda graph: recipe.tally(graph)[0])
     return graph

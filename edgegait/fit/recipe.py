@@ -13,7 +13,7 @@ from edgegait.ops.linear import Linear
 from edgegait.ops.recurrent import Recurrent
 from edgegait.passes.channels import width
 
-_CODE_BYTES, _CHANNEL_BYTES, _VALUE_CYCLES = 500, 12, 10
+_CODE_BYTES, _RECURRENT_CODE_BYTES, _CHANNEL_BYTES, _VALUE_CYCLES = 500, 2000, 12, 10
 _FEWEST_PACKED = 256
 
 
@@ -53,7 +53,8 @@ class Recipe:
         for node in (node for node in graph.nodes if not node.op.aliases_input):
             value_bytes = 4 if node in floats else 1
             weight_bytes = 0.5 if node.output.name in self.four_bit and node not in floats else value_bytes
-            flash = _CODE_BYTES + weight_bytes * sum(tensor.size for tensor in node.inputs if tensor.is_constant)
+            flash = weight_bytes * sum(tensor.size for tensor in node.inputs if tensor.is_constant)
+            flash += _RECURRENT_CODE_BYTES if isinstance(node.op, Recurrent) else _CODE_BYTES
             flash += _CHANNEL_BYTES * width(node.output) * has_weights(node)
             ram = value_bytes * sum(t.size for t in (*node.activations, node.output) if t is not graph.input)
             tallies.append((flash, ram, value_bytes * node.op.macs(node) + _VALUE_CYCLES * node.output.size))
