@@ -119,9 +119,11 @@ def _among_others(model: Model, dataset: Dataset, name: str) -> _People:
         fold=trained_on.fold if trained_on and is_same else None,
         validation="slice",
     )
-    splits = split_as(source, dataset.windows, tuple(dataset.subjects))
-    others = (part[part.targets == 0] for part in (splits.train, splits.validation))
-    return _People(splits.development[splits.development.targets == 1], next(others), next(others), source)
+    known = split_as(source, dataset.windows, tuple(dataset.subjects)).development
+    others = known[known.targets == 0]
+    # A binary SVM rejects the people it has learnt from, so only others can show that its threshold is too low.
+    challenges = np.isin(others.arrays["subject"], others.subjects[1::3])
+    return _People(known[known.targets == 1], others[~challenges], others[challenges] or others, source)
 
 
 def _alone(model: Model, dataset: Dataset, scorer: str) -> _People:
