@@ -25,7 +25,7 @@ MODELS = ("rf", "svm", "knn", "mlp", "lstm", "cnn-fixlstm", "gaitnet")
 SPLITS = ("session", "random")
 ACTIVITIES = (None, "walk", "jog", "upstairs", "downstairs")
 EVERYONE = tuple(f"P{number}" for number in range(1, 25))
-SAMPLE = EVERYONE[11::12]
+SAMPLE = EVERYONE[:1]
 
 
 @cache
@@ -47,8 +47,7 @@ def evaluation(model, split, activity=None, owner=None):
 
 
 def rates(values):
-    values = list(values)
-    return f"{fmean(values):.1%} ({max(values):.1%})"
+    return f"{fmean(values):.1%}" + f" ({max(values):.1%})" * (len(values) > 1)
 
 
 def identifier_table(cell):
@@ -64,7 +63,7 @@ def authenticator_table(experiments):
     rows = []
     for model, split, activity, owners in experiments:
         results = [evaluation(model, split, activity, owner).authentication for owner in owners]
-        figures = (rates(getattr(each, name) for each in results) for name in ("eer", "far", "frr", "stranger_far"))
+        figures = (rates([getattr(each, name) for each in results]) for name in ("eer", "far", "frr", "stranger_far"))
         who = "all 24" if owners == EVERYONE else ", ".join(owners)
         rows.append([f"`{model}`", split, activity or "pooled", who, *figures])
     return table(["Model", "Split", "Activity", "Owners", "EER", "FAR", "FRR", "FAR of strangers"], rows)
@@ -159,7 +158,7 @@ The mean over all 24 users, and in brackets the worst user.
 
 Each is balanced with SMOTE. FAR and FRR are at the threshold chosen on validation data. Five of the 23 impostors are
 strangers, who were never in training. Figures are the mean over the owners, and in brackets the worst owner.
-{"" if full else "Only `svm` was trained for every owner; two owners cannot rank the models. `--full` fills the table."}
+{"" if full else "Only `svm` was trained for every owner; one owner cannot rank the models. `--full` fills the table."}
 
 {authenticators}
 
