@@ -194,6 +194,6 @@ class Descent:
         # Up to two, since an activation stays float only if its writer and its reader both do.
         for worst in sorted(layer_errors(graph, rounded, self.batch, ranges), key=lambda error: -error.cost)[:2]:
             recipe = replace(recipe, keep_float=recipe.keep_float | {worst.layer})
-            if exact - self.exam.grade(recipe.deploy(graph, ranges)).score < lost / 2:
-                return recipe.keep_float
-        return None
+            if (still_lost := exact - self.exam.grade(recipe.deploy(graph, ranges)).score) < _WORTH_RESCUING:
+                break
+        return recipe.keep_float if recipe is not self.given and still_lost < lost / 2 else None

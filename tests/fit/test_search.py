@@ -129,7 +129,7 @@ def test_a_layer_that_int8_ruins_is_kept_in_float():
     graph = net.finish(net.layer(net.DENSE, twins, np.array([[300.0, -300.0]]), np.zeros(1), name="last"))
     x = net.samples()
     _, record = fit(Model(graph, None, "test"), Splits(Samples(x[:200]), Samples(x[200:]), None, (), ""), 9000)
-    assert "float arithmetic in fragile" in record.summary
+    assert "float arithmetic in fragile, last" in record.summary
 
 
 @pytest.fixture
