@@ -1,0 +1,215 @@
+"""M-GaitFormer's Table 1 on MotionSense, over folds of unseen people, with gaitnet and the cost on the chip."""
+
+import json
+from functools import partial
+from statistics import fmean
+
+import numpy as np
+
+from benchmarks.common import BUILD, MOTIONSENSE, ROOT, edgegait, table, trained, write_report
+from edgegait import frontends, passes
+from edgegait.compress import ptq
+from edgegait.data.dataset import read_dataset
+from edgegait.data.plots import picture
+from edgegait.data.splits import by_people
+from edgegait.gait.evaluation import Verification
+from edgegait.gait.options import FOLDS, SCORERS, Options
+from edgegait.gait.plots import det_figure
+from edgegait.gait.training import train
+from edgegait.gait.verification.assessment import assess
+from edgegait.ir import evaluate
+
+EPOCHS = 12
+SMALL = "Temporal and channel branches (`gaitformer-small`)"
+GAITNET = "`gaitnet`"
+ROWS = {
+    "Vanilla transformer": ("gaitformer-small", "vanilla"),
+    "Temporal branch, without the recurrent layer": ("gaitformer-small", "no-recurrence"),
+    "Temporal branch": ("gaitformer-small", "temporal"),
+    "Channel branch": ("gaitformer-small", "channel"),
+    SMALL: ("gaitformer-small", None),
+    GAITNET: ("gaitnet", None),
+}
+SCORER_TITLES = ("Euclidean distance", "One-class SVM", "Binary SVM")
+PROTOCOLS = {"random_halves": "Random halves", "across_sessions": "Across sessions"}
+
+
+def cached(path, compute):
+    """Delete build/ to measure again."""
+    if not path.exists():
+        path.write_text(compute(), encoding="utf-8")
+    return path.read_text(encoding="utf-8")
+
+
+def model_path(row, fold):
+    model, ablation = ROWS[row]
+    return BUILD / f"verify-{model}-{ablation or 'whole'}-{fold}.pt"
+
+
+def in_float(dataset, row, fold):
+    model, ablation = ROWS[row]
+    result = train(dataset, Options(model, "verify", epochs=EPOCHS, ablation=ablation, fold=fold))
+    if fold == 0 or ablation is None:
+        result.save(model_path(row, fold))
+    return result.evaluation.verification.model_dump_json()
+
+
+def in_int8(dataset, row, fold):
+    model = frontends.load(model_path(row, fold))
+    graph = ptq.quantize(passes.optimize(model.graph), model.spec.calibration)
+    splits = by_people(dataset.windows, (), fold, seed=0)
+    return assess(partial(evaluate, graph), dataset, splits, seed=0)[1].model_dump_json()
+
+
+def over_folds(measure, dataset, row):
+    paths = (model_path(row, fold).with_suffix(f".{measure.__name__}.json") for fold in range(FOLDS))
+    texts = (cached(path, partial(measure, dataset, row, fold)) for fold, path in enumerate(paths))
+    return list(map(Verification.model_validate_json, texts))
+
+
+def compiled(path):
+    return json.loads(edgegait("compile", path, "--json", "--format", "c", "--out", BUILD / path.stem, check=False)[0])
+
+
+def cost(report):
+    return [report["flash_bytes"], report["ram_bytes"], report["cycles"], f"{report['latency_ms']:.1f}"]
+
+
+def results(folds, protocol, scorer):
+    return [getattr(fold, protocol)[scorer] for fold in folds]
+
+
+def mean_eer(folds, protocol, scorer):
+    return 100 * fmean(result.eer for result in results(folds, protocol, scorer))
+
+
+def table_1(measured, protocol):
+    def cell(folds, scorer):
+        rates = [100 * result.eer for result in results(folds, protocol, scorer)]
+        return f"**{fmean(rates):.2f}** ({', '.join(f'{rate:.1f}' for rate in rates)})"
+
+    def per_user(folds):
+        rates = [100 * eer for result in results(folds, protocol, "bsvm") for eer in result.user_eer.values()]
+        return f"{fmean(rates):.2f}, worst {max(rates):.1f}"
+
+    rows = [[row, *(cell(folds, scorer) for scorer in SCORERS), per_user(folds)] for row, folds in measured.items()]
+    return table(["Feature extractor", *SCORER_TITLES, "Binary SVM, a threshold for each user"], rows)
+
+
+def thresholds(measured):
+    def cell(folds, scorer):
+        found = results(folds, "across_sessions", scorer)
+        return f"{100 * fmean(each.far for each in found):.1f} / {100 * fmean(each.frr for each in found):.1f}"
+
+    rows = [[row, *(cell(measured[row], scorer) for scorer in SCORERS)] for row in (SMALL, GAITNET)]
+    return table(["FAR / FRR, %", *SCORER_TITLES], rows)
+
+
+def eer_losses(in_float, in_int8):
+    return {p: [mean_eer(in_int8, p, s) - mean_eer(in_float, p, s) for s in SCORERS] for p in PROTOCOLS}
+
+
+def det_picture(measured):
+    """Each curve is the mean over the folds, taken along lines that cross the diagonal of equal errors."""
+
+    def mean_curve(found):
+        across = np.linspace(-1, 1, 400)
+        curves = (np.array(each.det).T for each in found)
+        return np.mean([[np.interp(across, frr**0.5 - far**0.5, r) for r in (far, frr)] for far, frr in curves], 0).T
+
+    curves = {
+        f"{scorer}, {title.lower()}": mean_curve(results(measured[SMALL], protocol, scorer))
+        for protocol, title in PROTOCOLS.items()
+        for scorer in SCORERS
+    }
+    curves |= {
+        f"gaitnet, bsvm, {t.lower()}": mean_curve(results(measured[GAITNET], p, "bsvm")) for p, t in PROTOCOLS.items()
+    }
+    figure, path = det_figure(curves), ROOT / "reports" / "verification-det.png"
+    figure.suptitle("gaitformer-small on MotionSense, for people who were never in training")
+    path.write_bytes(picture(figure, path))
+    return f"![DET curves]({path.name})"
+
+
+def requirements(best_eer, eer_loss):
+    path, seconds = trained("gaitformer-small")
+    small, full = compiled(path), compiled(trained("gaitformer", "--activity", "jog", "--epochs", 1)[0])
+    f1 = small["accuracy"]
+    rows = [
+        ["`gaitformer-small`: flash, bytes", small["flash_bytes"], "at most 204,800"],
+        ["RAM, bytes", small["ram_bytes"], "at most 49,152"],
+        ["Cycles", small["cycles"], "at most 16,000,000"],
+        ["Identification F1 on session 3, in int8", f"{f1['deployed']:.4f}", "at least 0.85"],
+        ["F1 lost to int8, points", f"{100 * f1['drift']:.2f}", "at most 1"],
+        ["EER lost to int8, points: the worst of those below", f"{eer_loss:.2f}", "at most 0.5"],
+        ["Training, processor seconds on one thread", round(seconds), "at most 600 on two cores"],
+        ["EER with the binary SVM, random halves, %", f"{best_eer:.2f}", "aim: at most 3"],
+        ["`gaitformer`: verdict", f"`{full['verdict']}`", "`too_big`"],
+    ]
+    return table(["On `nano33ble`", "Measured", "Required"], rows), ["The full `gaitformer`, identifying", *cost(full)]
+
+
+def main():
+    BUILD.mkdir(parents=True, exist_ok=True)
+    dataset = read_dataset(MOTIONSENSE)
+    measured = {row: over_folds(in_float, dataset, row) for row in ROWS}
+    losses = {row: eer_losses(measured[row], over_folds(in_int8, dataset, row)) for row in (SMALL, GAITNET)}
+    loss_rows = [
+        [row, PROTOCOLS[p], *(f"{x:+.2f}" for x in each[p])] for row, each in losses.items() for p in PROTOCOLS
+    ]
+    worst_loss = max(map(max, losses[SMALL].values()))
+    required, full_cost = requirements(mean_eer(measured[SMALL], "random_halves", "bsvm"), worst_loss)
+    costs = [[row, *cost(compiled(model_path(row, 0)))] for row in ROWS]
+    write_report(
+        "verification",
+        f"""
+# The transformer, and verifying unseen people
+
+The data is MotionSense: 24 people, a phone in a pocket, and four activities, pooled. M-GaitFormer's own figures (3.42%
+and 2.90% EER with the binary SVM) are for whuGAIT and OU-ISIR, with 98 and 520 people in training. **These are not the
+same experiment.** [docs/gaitformer.md](../docs/gaitformer.md) and [docs/verification.md](../docs/verification.md) give
+the model and the protocol.
+
+{required}
+
+## Table 1 on MotionSense
+
+EER in %, with one threshold for everyone: the mean of {FOLDS} folds, and then each fold. A fold trains on 14 people,
+stops early and sets thresholds on 4, and tests on 6, so everyone is tested once. Every transformer here has the **small
+size**, and each run has one seed and at most {EPOCHS} epochs, to keep the benchmark short. Three settings (the
+embedding's radius, training without rotations, and turning the binary SVM's impostors) were chosen on sessions 1 and 2
+of the 18 people whom the first fold does not test. Other folds do test them, and random halves include those sessions,
+so only the first fold, and session 3, are wholly untouched.
+
+**Random halves**, as in the paper. Enrolled and tested windows overlap, which flatters every row.
+
+{table_1(measured, "random_halves")}
+
+**Across sessions**: enrolled on sessions 1 and 2, and tested on session 3. This is nearer to what a product sees.
+
+{table_1(measured, "across_sessions")}
+
+{det_picture(measured)}
+
+Across sessions, at the thresholds that training stores:
+
+{thresholds(measured)}
+
+## On the chip
+
+Each embedding of the first fold, in int8, without its scorer. Sizes are read from the linked binary, cycles come from
+the emulator, and latency is an estimate. The full `gaitformer` was trained for one epoch of one activity, which is
+enough for its real sizes and for nothing else.
+
+{table(["Feature extractor", "Flash, bytes", "RAM, bytes", "Cycles", "Latency, ms"], [*costs, full_cost])}
+
+The change in EER from float to int8, in points, as the mean of the folds. Enrolment and test both use the int8
+reference, which each compile compares with the C at every layer.
+
+{table(["Feature extractor", "Protocol", *SCORER_TITLES], loss_rows)}
+""",
+    )
+
+
+if __name__ == "__main__":
+    main()
