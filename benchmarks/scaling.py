@@ -27,6 +27,14 @@ from edgegait.zoo.batch import batch
 from edgegait.zoo.runner import Runner
 from tests.graphs import Net
 
+# A child inherits its parent's peak memory, so a small process stands between this one and the command.
+LAUNCHER = """
+import resource, subprocess, sys
+subprocess.run(sys.argv[1:], stdout=subprocess.DEVNULL, check=True)
+usage = resource.getrusage(resource.RUSAGE_CHILDREN)
+print(usage.ru_utime + usage.ru_stime, usage.ru_maxrss)
+"""
+
 
 def stack(layers, int8, seed=0):
     net = Net((48, 12), seed, int8)
@@ -115,11 +123,9 @@ CASES = {
 
 def through_the_command_line(arguments):
     """Processor seconds, and the peak memory of its largest process in MiB."""
-    command = [sys.executable, "-m", "edgegait", *map(str, arguments)]
-    child = subprocess.Popen(command, stdout=subprocess.DEVNULL, env=os.environ | ONE_THREAD)
-    _, status, usage = os.wait4(child.pid, 0)
-    assert os.waitstatus_to_exitcode(status) in (0, 1), arguments
-    return usage.ru_utime + usage.ru_stime, usage.ru_maxrss // 1024
+    command = [sys.executable, "-c", LAUNCHER, sys.executable, "-m", "edgegait", *map(str, arguments)]
+    seconds, peak_kib = subprocess.check_output(command, env=os.environ | ONE_THREAD).split()
+    return float(seconds), int(peak_kib) // 1024
 
 
 def through_python(call):
