@@ -11,7 +11,7 @@ UNITS = 64
 
 
 class LstmOnly(Network):
-    schedule = Schedule(epochs=10, adam_rate=1e-2, muon_rate=0.03, batch_size=64, step_limits=(200, 2_000))
+    schedule = Schedule(epochs=10, adam_rate=1e-2, muon_rate=0.03, batch_size=64, step_limits=(800, 2_000))
 
     def __init__(self, x: np.ndarray, outputs: int) -> None:
         super().__init__()
