@@ -5,6 +5,8 @@ from pathlib import Path
 
 import pytest
 
+os.environ.setdefault("OMP_NUM_THREADS", "1")  # The test workers already fill the cores.
+
 SHARED = Path(__file__).resolve().parents[2] / "shared"
 
 

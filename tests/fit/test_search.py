@@ -1,5 +1,7 @@
 import json
 from dataclasses import replace
+from itertools import count
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -7,7 +9,7 @@ from click.testing import CliRunner
 
 from edgegait.backends import c
 from edgegait.cli import main
-from edgegait.compress import ptq
+from edgegait.compress import clock, ptq
 from edgegait.compress.calibration import calibrate
 from edgegait.data.splits import Samples, Splits
 from edgegait.fit.record import Cost
@@ -44,6 +46,14 @@ def pessimistic(model):
 def fit(model, splits, flash_bytes, latency_ms=None, **options):
     limits = Cost(flash_bytes=flash_bytes, ram_bytes=50_000, latency_ms=latency_ms)
     return search(model, splits, limits, pessimistic, **{"seconds": 6, "optimize": "speed"} | options)
+
+
+@pytest.fixture(scope="module", autouse=True)
+def stopped_clock():
+    """So that no result depends on this machine's speed."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(clock, "time", SimpleNamespace(thread_time=lambda: 0.0))
+        yield
 
 
 @pytest.fixture(scope="module")
@@ -91,7 +101,8 @@ def test_an_impossible_budget_is_refused_without_training(problem, monkeypatch):
     assert f"The smallest that can be reached needs {pessimistic(model)}" in record.summary
 
 
-def test_when_time_runs_out_the_result_still_fits(problem):
+def test_when_time_runs_out_the_result_still_fits(problem, monkeypatch):
+    monkeypatch.setattr(clock.time, "thread_time", count().__next__)
     _, record = fit(*problem, 6000, seconds=0.01)
     assert record.met
     assert "cut short" in record.summary
