@@ -79,7 +79,9 @@ def built(tmp_path_factory):
         prefer(patch, "Winograd|rolling")
         program, x = c.generate(model, "net"), net.samples(3)[1:2]
         assert c.generate(model, "net").source == program.source
-    assert all(kind in methods(program) for kind in ("Winograd", "rolling", "SMLAL", "SMLAD", "strips", "float")), methods(program)
+    assert all(kind in methods(program) for kind in ("Winograd", "rolling", "SMLAL", "SMLAD", "strips", "float")), (
+        methods(program)
+    )
     folder = tmp_path_factory.mktemp("c")
     caller = CHECK % (text.initializer(x), text.initializer(evaluate(model.graph, x)))
     for name, content in {
