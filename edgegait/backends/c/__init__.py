@@ -34,7 +34,14 @@ def _with_aligned_input(graph: Graph) -> Graph:
     """The caller's floats may lie at any address, so copy them unless every kernel that reads them allows for that."""
     storage = Storage(graph)
     readers = [node for node in storage.nodes if any(storage.owner[t] is graph.input for t in node.activations)]
-    if readers and all(kernel.takes_unaligned for node in readers for kernel in candidates((node,))):
+
+    def takes_unaligned(node: Node) -> bool:
+        """Alone, or fused with the next node, as a transpose is with the conversion to int8."""
+        pair = tuple(storage.nodes[storage.position[node] :][:2])
+        offered = (storage.is_chain(pair, graph) and candidates(pair)) or candidates((node,))
+        return all(kernel.takes_unaligned for kernel in offered)
+
+    if readers and all(map(takes_unaligned, readers)):
         return graph
     given = Tensor(f"{graph.input.name} (given)", graph.input.shape)
     return replace(graph, input=given, nodes=(Node("input", Copy(), (given,), graph.input), *graph.nodes))

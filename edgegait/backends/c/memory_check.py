@@ -30,6 +30,8 @@ def check(steps: list[Schedule], layout: Layout) -> None:
             return "writes past the arena"
         arena[scratch] = _NOTHING
         for span in call.reads:
+            if layout.place(span)[0] == "input" and not call.kernel.takes_unaligned:
+                return "reads the caller's input as if it were aligned"
             if (read := region(span)) and not np.array_equal(arena[read], stamps(span)):
                 return f"finds {span.tensor.name} overwritten"
             if read and write and _meet(read, write):

@@ -10,6 +10,8 @@ from edgegait.backends.c.storage import Storage
 from edgegait.errors import CheckError
 from edgegait.ops.arithmetic import Add
 from edgegait.ops.common import RELU
+from edgegait.ops.conversion import Quantize
+from edgegait.ops.movement import Transpose
 from edgegait.ops.recurrent import Gru, Lstm
 from tests.backends.c.layers import methods, run_both
 from tests.graphs import Net
@@ -28,6 +30,13 @@ def test_a_residual_block_needs_little_more_than_one_tensor():
     program = run_both(residual_block(net), net.samples(1), "size")
     assert "strips" in methods(program)
     assert program.arena_bytes < 1.35 * 40 * 24 * 16
+
+
+def test_a_channels_first_input_is_not_copied():
+    net = Net((3, 40, 50))
+    net.x = net.add(Quantize(), net.builder.add(Transpose((1, 2, 0)), net.builder.input))
+    program = run_both(net.model(net.conv(net.x, 2, (2, 2), strides=(2, 2))), net.samples(1))
+    assert program.arena_bytes < 2 * net.x.size  # The floats would take four times its size.
 
 
 def test_the_checker_catches_every_buffer_laid_over_a_live_one():
