@@ -1,12 +1,10 @@
 """What a model would lose without a sensor, or without one channel."""
 
 from collections.abc import Iterator
-from dataclasses import replace
 from itertools import takewhile
 
 import numpy as np
 
-from edgegait.data.splits import Samples
 from edgegait.ir import Builder, Graph, constant
 from edgegait.model import Model
 from edgegait.ops.arithmetic import Add, Multiply
@@ -22,9 +20,6 @@ class Blindfold:
     def __init__(self, name: str, hidden: np.ndarray, x: np.ndarray) -> None:
         self.name, self.keep = name, (~hidden).astype(np.float32)
         self.fill = (hidden * x.reshape(-1, *hidden.shape).mean(0)).astype(np.float32)
-
-    def on_samples(self, samples: Samples) -> Samples:
-        return replace(samples, x=samples.x * self.keep + self.fill)
 
     def on_graph(self, graph: Graph) -> Graph:
         builder = Builder(graph.input.shape, graph.input.name)
