@@ -11,7 +11,9 @@ from edgegait.backends.c.kernel import Kernel, candidates, constant_bytes
 from edgegait.backends.c.storage import Storage
 from edgegait.backends.c.strips import Stage, in_strips, is_row_wise
 from edgegait.ir import Graph, Node
+from edgegait.ops.conversion import int8_core
 from edgegait.ops.linear import Conv
+from edgegait.ops.movement import Transpose
 from edgegait.ops.recurrent import Recurrent
 
 STACK_BYTES = 160  # Typical; the report measures it.
@@ -34,9 +36,10 @@ GOALS = {
 }
 
 
-def _interpreter_bytes(storage: Storage) -> int:
+def _interpreter_bytes(graph: Graph, storage: Storage) -> int:
     """A low estimate of TFLite Micro's RAM: a layer's tensors and buffers side by side, and its records."""
     peak_bytes, record_bytes = 0, 1000
+    is_int8 = int8_core(graph) and all(node.is_quantized or isinstance(node.op, Transpose) for node in storage.nodes)
     for live_bytes, node in zip(storage.live_bytes, storage.nodes, strict=False):
         own_bytes, record_bytes = storage.size_bytes(node.output), record_bytes + 130
         if isinstance(node.op, Conv):  # Two columns of int16, and each filter's scale.
@@ -45,7 +48,8 @@ def _interpreter_bytes(storage: Storage) -> int:
         elif isinstance(node.op, Recurrent):  # Always the whole sequence, and a record for each product.
             units = node.output.shape[-1]
             own_bytes, record_bytes = (node.inputs[0].shape[0] + 8) * units, record_bytes + 800 + 3 * units
-        peak_bytes = max(peak_bytes, live_bytes + own_bytes)
+        if not is_int8 or all(tensor.quant for tensor in node.activations):  # An int8 file has no float edges.
+            peak_bytes = max(peak_bytes, live_bytes + own_bytes)
     return peak_bytes + record_bytes
 
 
@@ -63,7 +67,7 @@ class Selector:
         cycles = graph.macs + 10 * sum(node.output.size for node in self.nodes)
         least_cycles_per_byte = min(goal.least_cycles_per_byte, goal.flash_weight * cycles / code_bytes)
         self.cycles_per_byte = max(goal.flash_weight * cycles / (code_bytes + table_bytes), least_cycles_per_byte)
-        self.target_bytes = int(goal.ram_share * _interpreter_bytes(storage)) - STACK_BYTES
+        self.target_bytes = int(goal.ram_share * _interpreter_bytes(graph, storage)) - STACK_BYTES
         self._cycles_per_excess_byte = goal.excess_weight * cycles / self.target_bytes
         self._alike = Counter(map(_form, self.nodes))
         self._kernels = cache(candidates)
