@@ -104,6 +104,9 @@ class Importer:
         nodes, needed = _live_nodes(graph)
         self.values |= {t.name: onnx.numpy_helper.to_array(t) for t in graph.initializer if t.name in needed}
         for node in nodes:
+            # Protobuf gives bytes for a string that is not UTF-8.
+            if not all(isinstance(text, str) for text in (node.name, node.op_type, *node.input, *node.output)):
+                raise InputError("it is damaged: a node has a name that is not text")
             layer = Layer(self.builder, layer_name(node), node, self.opset)
             inputs = {name: self._value(name) for name in node.input if name}
             self.values |= dict.fromkeys(node.output)
