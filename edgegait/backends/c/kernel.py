@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
+from bisect import insort
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from functools import cache
 
 from edgegait.backends.c.unit import Unit
 from edgegait.discovery import import_all
@@ -49,22 +49,17 @@ def kernels_for(*pattern: type[Op]) -> Callable[[Provider], Provider]:
     """Register a function that yields kernels for a node, or for a run of nodes that each feed only the next."""
 
     def register(provider: Provider) -> Provider:
-        _PROVIDERS.append((pattern, provider))
+        # In an order that does not depend on what was imported first.
+        insort(_PROVIDERS, (pattern, provider), key=lambda entry: (entry[1].__module__, entry[1].__name__))
         return provider
 
     return register
 
 
-@cache
-def _providers() -> list[tuple[tuple[type[Op], ...], Provider]]:
-    """In an order that does not depend on what was imported first."""
-    import_all("edgegait.backends.c.kernels")
-    return sorted(_PROVIDERS, key=lambda entry: (entry[1].__module__, entry[1].__name__))
-
-
 def candidates(nodes: tuple[Node, ...]) -> list[Kernel]:
+    import_all("edgegait.backends.c.kernels")
     ops = [node.op for node in nodes]
-    matching = (p for pattern, p in _providers() if len(pattern) == len(ops) and all(map(isinstance, ops, pattern)))
+    matching = (p for pattern, p in _PROVIDERS if len(pattern) == len(ops) and all(map(isinstance, ops, pattern)))
     offered = [kernel for provider in matching for kernel in provider(*nodes)]
     return [kernel for kernel in offered if not kernel.is_fallback] or offered
 

@@ -6,6 +6,7 @@ import re
 import numpy as np
 import pytest
 
+from edgegait.backends.c.kernel import Kernel, candidates, kernels_for
 from edgegait.ir import Quant, ShapeError
 from edgegait.ops import activations as act
 from edgegait.ops.arithmetic import Add, Divide, Maximum, Minimum, Multiply, Subtract
@@ -244,3 +245,17 @@ def test_random_stacks_in_little_memory(monkeypatch, seed):
             continue
     program = run_both(net.model(x), net.samples(3)[1:2])
     assert re.search("SMLA|Winograd|float", methods(program))
+
+
+def test_a_kernel_may_be_registered_after_the_first_compile():
+    """As m2cgen's is."""
+
+    class Late(act.Pointwise):
+        pass
+
+    net = Bench(int8=False)
+    node = net.builder.producer[net.add(Late())]
+    assert not candidates((node,))
+    late = Kernel("late", lambda c: "", 0, 0)
+    kernels_for(Late)(lambda node: [late])
+    assert candidates((node,)) == [late]
