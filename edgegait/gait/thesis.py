@@ -1,5 +1,7 @@
 """The thesis's two networks (Georgieva, 2025, Tables 3.3 and 3.4)."""
 
+from dataclasses import replace
+
 import numpy as np
 import torch
 from torch import Tensor, nn
@@ -21,6 +23,12 @@ class LstmOnly(Network):
 
     def forward(self, x: Tensor) -> Tensor:
         return self.classify(self.lstm(self.standardise(x))[0][:, -1])
+
+
+class _FirstStage(LstmOnly):
+    """It need not converge on few recordings, since the CNN learns the rest."""
+
+    schedule = replace(LstmOnly.schedule, step_limits=(200, 2_000))
 
 
 class CnnFixLstm(Network):
@@ -49,7 +57,7 @@ class CnnFixLstm(Network):
         return self.classify(torch.cat([self.cnn(x.transpose(1, 2)).mean(2), self.lstm(x)[0][:, -1]], dim=1))
 
     def learn(self, batches: Batches, epochs: int | None, title: str) -> None:
-        first = LstmOnly(batches.samples.x, self.classify.out_features)
+        first = _FirstStage(batches.samples.x, self.classify.out_features)
         first.standardise = self.standardise
         first.learn(batches, epochs, f"{title}: the LSTM")
         self.lstm.load_state_dict(first.lstm.state_dict())
