@@ -8,10 +8,12 @@ from pathlib import Path
 
 import numpy as np
 import skops.io
+import torch
 from sklearn.datasets import make_classification
 from sklearn.ensemble import RandomForestClassifier
 from sklearn.svm import SVC
 from threadpoolctl import threadpool_limits
+from torch import nn
 
 import edgegait
 from benchmarks.common import BUILD, ONE_THREAD, cpu_seconds, table, write_report
@@ -20,10 +22,13 @@ from edgegait.data.dataset import read_dataset
 from edgegait.gait.options import Options
 from edgegait.gait.synthetic import write_recordings
 from edgegait.gait.training import train
+from edgegait.gait.verification.enrolment import enroll
 from edgegait.ops.common import RELU
 from edgegait.ops.pooling import Reduce
 from edgegait.ops.recurrent import Lstm
+from edgegait.spec import Reading
 from edgegait.zoo.batch import batch
+from edgegait.zoo.gates.check import check
 from edgegait.zoo.runner import Runner
 from tests.graphs import Net
 
@@ -46,6 +51,7 @@ def stack(layers, int8, seed=0):
 
 def compiling(model, **options):
     arguments = [part for key, value in options.items() for part in (f"--{key.replace('_', '-')}", value)]
+    arguments = [part for part in arguments if part is not True]
     return ["compile", model, "--out", "cli", *arguments], lambda: edgegait.compile(model, out="api", **options)
 
 
@@ -69,9 +75,9 @@ def training(model, file, **options):
     return case
 
 
-def deep_int8(scale):
+def deep_int8(scale, **options):
     Path("net.tflite").write_bytes(tflite.serialize(stack(20 * scale, True)[1])[0])
-    return compiling("net.tflite")
+    return compiling("net.tflite", **options)
 
 
 def long_sequence(scale):
@@ -87,6 +93,22 @@ def float_network(layers, samples, **options):
     return compiling("net.onnx", data="x.npz", **options)
 
 
+def pytorch_program(scale):
+    layers = [module for _ in range(5 * scale) for module in (nn.Conv1d(8, 8, 3, padding=1), nn.ReLU())]
+    x = torch.randn(200, 8, 32, generator=torch.manual_seed(0))
+    torch.export.save(torch.export.export(nn.Sequential(*layers).eval(), (x[:1],)), "net.pt2")
+    np.savez("x.npz", x=x.numpy())
+    return compiling("net.pt2", data="x.npz")
+
+
+def enrolment(scale):
+    write_recordings(Path("people"), sessions=2)
+    train(read_dataset(Path("people")), Options("gaitnet", "verify", epochs=3)).save(Path("embedding.pt"))
+    write_recordings(Path("owner"), people=1, sessions=1, seconds=60 * scale)
+    arguments = ["enroll", "embedding.pt", "--data", "owner", "--scorer", "ocsvm"]
+    return arguments, lambda: enroll(Path("embedding.pt"), Path("owner"), "ocsvm", None, Reading())
+
+
 def estimator(unfitted, samples, **options):
     x, y = make_classification(samples, 30, n_informative=12, n_classes=4, random_state=0)
     skops.io.dump(unfitted.fit(x, y), "model.skops")
@@ -94,10 +116,20 @@ def estimator(unfitted, samples, **options):
     return compiling("model.skops", data="x.npz", **options)
 
 
-def zoo(scale):
+def write_zoo(models):
     Path("zoo").mkdir()
-    for seed in range(3 * scale):
+    for seed in range(models):
         Path("zoo", f"{seed}.tflite").write_bytes(tflite.serialize(stack(3, True, seed)[1])[0])
+
+
+def gates(scale):
+    write_zoo(2 * scale)
+    Path("edgegait.toml").write_text('models = ["zoo"]\nformat = "c"\nmax-flash = "64KiB"\n')
+    return ["check", "--jobs", 1, "--no-cache"], lambda: check(runner=Runner(processes=1))
+
+
+def zoo(scale):
+    write_zoo(3 * scale)
     arguments = ["batch", "zoo", "--out", "cli", "--format", "c", "--jobs", 1, "--cache", "cli-cache"]
     return arguments, lambda: batch(
         ["zoo"], Path("api"), runner=Runner(processes=1, cache=Path("api-cache")), format="c"
@@ -117,7 +149,17 @@ CASES = {
     "`compile`, a forest: 30 trees": lambda scale: estimator(RandomForestClassifier(30 * scale, random_state=0), 1500),
     "`compile`, an SVM: 500 samples": lambda scale: estimator(SVC(), 500 * scale),
     "`compile --features 8`, an SVM: 300 samples": lambda scale: estimator(SVC(), 300 * scale, features=8),
+    "`compile --format m2cgen`, a forest: 2 trees": lambda scale: estimator(
+        RandomForestClassifier(2 * scale, max_depth=6, random_state=0), 500, format="m2cgen"
+    ),
+    "`compile --format arduino,zephyr`: 20 layers": lambda scale: deep_int8(scale, format="arduino,zephyr"),
+    "`compile`, PyTorch `.pt2`: 5 layers": pytorch_program,
+    "`compile --fit`, 60 s allowed: 200 samples": lambda scale: float_network(
+        3, 200 * scale, fit=True, max_flash=3500, fit_seconds=60
+    ),
+    "`enroll`: a minute of walking": enrolment,
     "`batch`: 3 models": zoo,
+    "`check`: 2 models": gates,
 }
 
 
@@ -131,7 +173,7 @@ def through_the_command_line(arguments):
 def through_python(call):
     start = cpu_seconds()
     with threadpool_limits(1):
-        call()
+        assert getattr(call(), "verdict", "fits") == "fits"
     return cpu_seconds() - start
 
 
@@ -157,12 +199,13 @@ def main():
         f"""# Time and memory, at the usual size and at ten times that
 
 All inputs are synthetic. Times are processor seconds on one thread, with child processes, so they bound the wall time.
-A compile writes and checks its three default formats. The Python calls share one process, so only the first of each
+A compile writes and checks its three default formats, unless the row names others.
+The Python calls share one process, so only the first of each
 kind pays for its imports. Memory is the command's.
 
 {table(header, rows)}
 
-`edgegait --help` takes {help_seconds:.2f} s. `--fit` stops at its time budget; see [fit.md](fit.md).""",
+`edgegait --help` takes {help_seconds:.2f} s.""",
     )
 
 
