@@ -157,6 +157,7 @@ def test_weights_alone_and_sizes_without_weights_are_named(keras, tmp_path):
             huge.writestr(name, given.read(name).replace(b'"units": 2', b'"units": 100000000000'))
     with pytest.raises(InputError, match="could not be loaded"):
         frontends.load(path)
+    assert keras.layers.Lambda(abs)(keras.Input((3,))).shape == (None, 3)  # The huge weights are not still pending.
 
 
 def test_a_saved_model(keras, tmp_path):

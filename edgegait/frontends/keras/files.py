@@ -4,7 +4,8 @@ import json
 import shutil
 import tempfile
 import zipfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -45,9 +46,16 @@ def read(path: Path, trust: bool) -> Any:
         functions = {hard_sigmoid_of_keras_2.__name__: hard_sigmoid_of_keras_2}
         load = partial(keras.saving.load_model, copy, functions, compile=False, safe_mode=not trust)
         if not any(_settings(entry).get("stateful") for entry in _objects(config)):  # Those always allocate.
-            with keras.StatelessScope(initialize_variables=False):  # Finds sizes that no weights back, unallocated.
-                load()
+            # Keras would allocate those variables during the thread's next model, so this thread is thrown away.
+            with ThreadPoolExecutor(1) as thread:
+                thread.submit(_without_allocating, load).result()
         return load()
+
+
+def _without_allocating(load: Callable[[], Any]) -> None:
+    """Finds sizes that no weights back."""
+    with keras.StatelessScope(initialize_variables=False):
+        load()
 
 
 def _modernise(config: Any, is_keras_2: bool) -> None:
