@@ -173,7 +173,8 @@ def test_the_second_stage_keeps_the_first_stages_lstm(dataset, monkeypatch):
     stages, learn = [], Network.learn
     monkeypatch.setattr(Network, "learn", lambda self, *arguments: (learn(self, *arguments), stages.append(self)))
     train(dataset, Options("cnn-fixlstm", epochs=1))
-    assert [type(stage) for stage in stages] == [thesis.LstmOnly, thesis.CnnFixLstm]
+    first, second = stages
+    assert isinstance(first, thesis.LstmOnly) and isinstance(second, thesis.CnnFixLstm)
     torch.testing.assert_close(*(stage.lstm.state_dict() for stage in stages), atol=0, rtol=0)
 
 
