@@ -74,6 +74,12 @@ class Routine:
         """A register that starts at this value. Its next mention must be `op(..., accumulator, into=accumulator)`."""
         return self.op("copy", start)
 
+    def limit(self, value: Register, beyond: str, bound: Register) -> Register:
+        """Make `value` equal `bound` if it is "lt" or "gt" that."""
+        self.emit("cmp", value, bound)
+        self.emit("it", beyond)
+        return self.op(f"mov{beyond}", bound, into=value)
+
     def shift_left(self, value: Register, bits: int) -> Register:
         """Negative bits shift right, keeping the sign."""
         return self.op("lsl" if bits > 0 else "asr", value, abs(int(bits))) if bits else value

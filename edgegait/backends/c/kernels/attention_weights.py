@@ -45,10 +45,7 @@ class Weighing:
         sums, weights = r.pointers("int32_t *sums", "int16_t *weights")
         powers, peak = r.argument("const uint32_t *powers"), r.load(sums)
         for _ in r.walk(self.count - 1, (sums, 4)):
-            score = r.load(sums, 4)
-            r.emit("cmp", peak, score)
-            r.emit("it", "lt")
-            r.emit("movlt", peak, score)
+            r.limit(peak, "lt", r.load(sums, 4))
         multiplier, total = r.constant(self.multiplier), r.constant(0)
         for size, times in pieces(self.count, 4):
             for _ in r.repeat(times):

@@ -97,9 +97,7 @@ class _Step:
             for bound, beyond in zip(op.cell_bounds, ("lt", "gt"), strict=True):
                 limit = self.r.constant(bound)
                 for value in cell:
-                    self.r.emit("cmp", value, limit)
-                    self.r.emit("it", beyond)
-                    self.r.op(f"mov{beyond}", limit, into=value)
+                    self.r.limit(value, beyond, limit)
         self._store_cell(cell, op.gates)
         return self._each(
             lambda a, b: self.r.op("mul", a, b), self._tanh(cell, op.cell_exponent), self._sigmoid(self._gate(3))

@@ -179,9 +179,7 @@ class _Sliding:
             return fields.sum_of(r, sums, offsets)
 
         def larger(a: Register, b: Register) -> Register:
-            r.emit("cmp", a, b)
-            r.emit("it", "lt")
-            return r.op("movlt", b, into=a)
+            return r.limit(a, "lt", b)
 
         for _ in r.walk(g.rows.positions // pool_rows, (sums, 4 * pitch * pool_rows)):
             for _ in r.walk(g.columns.positions // pool_columns, (sums, 4 * pool_columns)):
