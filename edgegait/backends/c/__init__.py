@@ -1,6 +1,7 @@
 """The C back end: choose kernels, plan memory, prove the plan, and write the text."""
 
 from dataclasses import dataclass, replace
+from functools import cache
 
 from edgegait.backends.c import functions, interface, memory, memory_check
 from edgegait.backends.c.calls import Schedule
@@ -53,11 +54,12 @@ def _plan(graph: Graph, optimize: str) -> _Plan:
     graph = _with_aligned_input(graph)
     storage = Storage(graph)
     selector = Selector(graph, storage, GOALS[optimize])
+    select = cache(selector.select)  # The budget is usually the target.
     # If one step cannot meet the target, the others may as well use what that one needs.
-    budget_bytes = max(selector.target_bytes, *map(storage.peak_bytes, selector.select(selector.target_bytes)))
+    budget_bytes = max(selector.target_bytes, *map(storage.peak_bytes, select(selector.target_bytes)))
     plans, asked_bytes = [], budget_bytes
     for _ in range(3):
-        steps = selector.select(asked_bytes)
+        steps = select(asked_bytes)
         plans.append(_Plan(steps, memory.plan(steps, storage), selector.cycles_per_byte))
         lost_bytes = plans[-1].layout.arena_bytes - budget_bytes  # To fragmentation.
         if lost_bytes <= budget_bytes // 50:
