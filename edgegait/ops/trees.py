@@ -22,6 +22,16 @@ class Trees(NamedTuple):
     leaves: np.ndarray  # One row of values for each distinct leaf.
     bias: np.ndarray
 
+    @property
+    def votes(self) -> bool:
+        """Whether each leaf is a single 1."""
+        return bool(np.isin(self.leaves, (0, 1)).all() and (self.leaves.sum(1) == 1).all())
+
+    @property
+    def has_scattered_values(self) -> bool:
+        """Whether leaves are single integers, of which so few repeat that a table of them would save nothing."""
+        return self.leaves.dtype == np.int16 and self.leaves.shape[1] == 1 and 3 * len(self.leaves) > len(self.features)
+
 
 @dataclass(frozen=True)
 class Forest(Op):

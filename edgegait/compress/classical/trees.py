@@ -49,14 +49,20 @@ def choose_grid(op: Forest, trees: Trees, features: int) -> Grid | None:
     if op.learned_missing or too_few or not np.isfinite(trees.thresholds).all():
         return None
     # A split is stored in whole bytes, with two flags, a feature and a leaf. The bits that they leave cost nothing.
-    entries = int(np.count_nonzero(trees.leaves))
-    leaf_places = entries if 0 < 2 * entries < trees.leaves.size else len(trees.leaves)
-    spare = -(2 + (features - 1).bit_length() + (leaf_places - 1).bit_length()) % 8
+    spare = -(2 + (features - 1 | 1).bit_length() + _leaf_bits(trees)) % 8
     for bits in (8 + spare, 16):
         grid = _grid(trees, features, bits)
         if crowding(trees, grid) <= _MOST_CROWDING:
             return grid
     return None
+
+
+def _leaf_bits(trees: Trees) -> int:
+    """About what a split needs to name a leaf: by its value, its first entry in a sparse table, or its row."""
+    if trees.has_scattered_values:
+        return 16
+    entries = int(np.count_nonzero(trees.leaves))
+    return (entries if 0 < 1.5 * entries < trees.leaves.size else len(trees.leaves)).bit_length()
 
 
 def _grid(trees: Trees, features: int, bits: int) -> Grid:

@@ -98,7 +98,7 @@ def levels(node: Node) -> Iterator[Kernel]:
         table, loops = c.table("coefficients", coefficients), pieces(node.output.size, _LANES)
         return c.render("machines.levels", level=level, coefficients=table, pieces=loops)
 
-    yield Kernel("scale each feature", code, 14 * node.output.size, 200 + constant_bytes(node))
+    yield Kernel("scale each feature", code, 14 * node.output.size, 200 + constant_bytes(node), takes_unaligned=True)
 
 
 @kernels_for(machines.Rbf)

@@ -1,46 +1,55 @@
 """The kernel for forests, which walks trees stored as a stream of bytes.
 
-A split is a few bit fields, and is followed by its first subtree, then its second. Its two lowest bits say which of
-its children are leaves. Leaves take no record: their numbers lie in the split. Only a split without any needs a
-distance, to its second subtree. A packed split of a forest that votes takes three or four bytes in all.
+A split is one record, three bytes for a packed forest that votes, and is followed by its first subtree, then its
+second. Leaves take no record. Each split names the first leaf of its second subtree, so a walk ends at the leaf that
+was named where it last went second. A small first subtree is passed by counting its splits. A large one needs a
+distance: that "far" split has zeros for its kind and leaf, and a jump after it holds its leaf and the distance. A jump
+also heads each tree.
 """
 
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property, lru_cache, partial
-from typing import NamedTuple
 
 import numpy as np
 
 from edgegait.backends.c.kernel import Kernel, kernels_for
-from edgegait.backends.c.kernels.rows import Rows, narrowed, unrolling
+from edgegait.backends.c.kernels.records import WORD_BYTES, Record
+from edgegait.backends.c.kernels.rows import Rows, unrolling
 from edgegait.backends.c.unit import Unit
 from edgegait.ir import Node
 from edgegait.ops.trees import Forest, Trees
 
 _CYCLES_PER_SPLIT = {"int16": 14, "float32": 24}
+_MOST_COUNTED = 8  # Splits. More would save little flash, and fewer would save few cycles.
+_LEAD_BYTES = WORD_BYTES - 1  # A read may start before the first record.
 
 
-class _Field(NamedTuple):
-    offset: int
-    bits: int
+@dataclass(frozen=True, eq=False)
+class _Leaves:
+    """The number that a split stores for each leaf, and how to add that leaf. Zero is kept for far splits."""
 
-    def after(self, bits: int) -> "_Field":
-        """The next field. It starts on a byte if one 32-bit read could not otherwise hold it."""
-        offset = self.offset + self.bits
-        return _Field(offset + (-offset % 8 if offset % 8 + bits > 32 else 0), bits)
+    trees: Trees
+
+    @cached_property
+    def rows(self) -> Rows | None:
+        """The table of leaves, unless a leaf's number can be its vote or its value."""
+        return None if self.trees.votes or self.trees.has_scattered_values else Rows(self.trees.leaves)
+
+    @cached_property
+    def numbers(self) -> np.ndarray:
+        if self.rows:
+            return self.rows.places + 1
+        return self.trees.leaves.argmax(1) + 1 if self.trees.votes else self.trees.leaves[:, 0].astype(int) - self._base
 
     @property
-    def end_byte(self) -> int:
-        return -(-(self.offset + self.bits) // 8)
+    def _base(self) -> int:
+        return int(self.trees.leaves.min()) - 1
 
-    def read(self, c: Unit, signed: bool = False) -> str:
-        end = self.offset + self.bits
-        byte = 0 if end <= 32 else self.offset // 8
-        word, low = f"{c.use('trees.read_word')}(split + {byte})" if byte else "word", self.offset - 8 * byte
-        if signed:
-            return f"((int32_t)({word} << {32 - low - self.bits}) >> {32 - self.bits})"
-        return f"({word} >> {low} & {(1 << self.bits) - 1:#x}u)"
+    def add(self, c: Unit, number: str) -> str:
+        if self.rows:
+            return f"{number}--;\n{self.rows.add(c, number)}"
+        return f"sums[{number} - 1]++;" if self.trees.votes else f"sums[0] += (int32_t){number} + {self._base};"
 
 
 @dataclass(frozen=True, eq=False)
@@ -48,24 +57,8 @@ class _Stream:
     trees: Trees
 
     @cached_property
-    def leaves(self) -> Rows:
-        return Rows(self.trees.leaves)
-
-    @cached_property
-    def leaf_children(self) -> np.ndarray:
-        return (self.trees.children < 0).sum(1)
-
-    @cached_property
-    def first_subtree_splits(self) -> int:
-        """The most splits that a distance has to pass over."""
-        counts = self.subtree_sums(np.ones(len(self.leaf_children), int))
-        return int(counts[self.trees.children[self.leaf_children == 0, 0]].max(initial=0))
-
-    def subtree_sums(self, values: np.ndarray) -> np.ndarray:
-        sums = np.append(values, 0)  # Leaves count as the last entry.
-        for level in reversed(self.levels):
-            sums[level] += sums[np.maximum(self.trees.children[level], -1)].sum(1)
-        return sums
+    def leaves(self) -> _Leaves:
+        return _Leaves(self.trees)
 
     @cached_property
     def levels(self) -> list[np.ndarray]:
@@ -75,66 +68,81 @@ class _Stream:
             levels.append(below[below >= 0])
         return levels
 
-    @cached_property
-    def fields(self) -> dict[str, _Field]:
-        trees, leaf_bits = self.trees, int(self.leaves.places[-1]).bit_length()
-        is_float = trees.thresholds.dtype.kind == "f"
-        threshold_bits = 32 if is_float else int(np.maximum(trees.thresholds, ~trees.thresholds).max()).bit_length() + 1
-        fields = {"kind": _Field(0, 2)}
-        fields["feature"] = fields["kind"].after(int(trees.features.max()).bit_length())
-        fields["missing"] = fields["feature"].after(int(is_float))
-        fields["threshold"] = fields["missing"].after(threshold_bits)
-        fields["leaf"] = fields["threshold"].after(leaf_bits)
-        fields["other_leaf"] = fields["leaf"].after(leaf_bits)
-        widest_bytes = max(fields["other_leaf"].end_byte, fields["threshold"].end_byte + 1)
-        while True:
-            fields["distance"] = fields["threshold"].after(
-                (widest_bytes * (self.first_subtree_splits + 1)).bit_length()
-            )
-            if fields["distance"].end_byte <= widest_bytes:
-                return fields
-            widest_bytes += 1
+    def subtree_sums(self, values: np.ndarray) -> np.ndarray:
+        sums = np.append(values, 0)  # Leaves count as the last entry.
+        for level in reversed(self.levels):
+            sums[level] += sums[np.maximum(self.trees.children[level], -1)].sum(1)
+        return sums
 
     @cached_property
-    def split_bytes(self) -> np.ndarray:
-        """For a split with no, one and two leaves."""
-        return np.array([self.fields[last].end_byte for last in ("distance", "leaf", "other_leaf")])
+    def is_far(self) -> np.ndarray:
+        first, second = self.trees.children.T
+        return (self.subtree_sums(np.ones(len(first), int))[np.maximum(first, -1)] > _MOST_COUNTED) & (second >= 0)
+
+    @cached_property
+    def split(self) -> Record:
+        """Bit 0 of the kind says that the first child is a split, and bit 1 the second."""
+        thresholds, is_float = self.trees.thresholds, self.trees.thresholds.dtype.kind == "f"
+        return Record(
+            kind=2,
+            leaf=int(self.leaves.numbers.max()).bit_length(),
+            feature=int(self.trees.features.max() | 1).bit_length(),
+            missing=int(is_float),
+            threshold=32 if is_float else int(np.maximum(thresholds, ~thresholds).max()).bit_length() + 1,
+        ).filled()
+
+    @cached_property
+    def jump(self) -> Record:
+        """Its distance runs from the start of its split, or of itself if it heads a tree."""
+        splits, jumps = (self.subtree_sums(n)[self.trees.roots] for n in (1 + 0 * self.is_far, self.is_far.astype(int)))
+        longest_bytes = int((splits * self.split.size_bytes + (jumps + 1) * 2 * WORD_BYTES).max())
+        return Record(leaf=self.split.fields["leaf"].bits, distance=longest_bytes.bit_length()).filled()
 
     @property
-    def fits_a_word(self) -> bool:
-        """Whether one load gives all of a split that has no leaf."""
-        return self.split_bytes[0] <= 4 and self.fields["feature"].bits > 0
+    def tag_bits(self) -> int:
+        """Of the kind and the leaf together."""
+        return self.split.fields["feature"].offset
+
+    @property
+    def can_be_tuned(self) -> bool:
+        """The assembly takes all but the threshold from a split's first word, and a jump in one load."""
+        fields = self.split.fields
+        return not fields["missing"].bits and fields["threshold"].offset <= 32 and self.jump.size_bytes <= WORD_BYTES
 
     @property
     def size_bytes(self) -> int:
-        return int(self.split_bytes[self.leaf_children].sum()) + 3  # A read may pass the last split's end.
+        jumps = int(self.is_far.sum()) + len(self.trees.roots)
+        return _LEAD_BYTES + len(self.is_far) * self.split.size_bytes + jumps * self.jump.size_bytes
 
-    @cached_property
-    def encoded(self) -> tuple[np.ndarray, np.ndarray]:
-        """The bytes, and where each tree starts."""
-        trees, own = self.trees, self.split_bytes[self.leaf_children]
-        (first, second), sizes = trees.children.T, self.subtree_sums(own)
-        distances, places = own + sizes[np.maximum(first, -1)], np.zeros(len(own) + 1, int)
-        places[trees.roots] = sizes[trees.roots].cumsum() - sizes[trees.roots]
+    def first_leaves(self, references: np.ndarray) -> np.ndarray:
+        """The number of the leaf that each reference leads to by always going first."""
+        references = references.copy()
+        while (inner := np.flatnonzero(references >= 0)).size:
+            references[inner] = self.trees.children[references[inner], 0]
+        return self.leaves.numbers[~references]
+
+    def encode(self) -> np.ndarray:
+        trees, far, (first, second) = self.trees, self.is_far, self.trees.children.T
+        own = self.split.size_bytes + far * self.jump.size_bytes
+        sizes = self.subtree_sums(own)
+        distances, tree_bytes = own + sizes[np.maximum(first, -1)], self.jump.size_bytes + sizes[trees.roots]
+        heads, places = _LEAD_BYTES + tree_bytes.cumsum() - tree_bytes, np.zeros(len(own) + 1, int)
+        places[trees.roots] = heads + self.jump.size_bytes
         for level in self.levels:
             places[np.maximum(first[level], -1)] = places[level] + own[level]
             places[np.maximum(second[level], -1)] = places[level] + distances[level]
-        leaf = np.where(first < 0, first, second)
-        values = {
-            "kind": (first < 0) + 2 * (second < 0),
-            "feature": trees.features,
-            "missing": trees.missing,
-            "threshold": trees.thresholds.view(f"u{trees.thresholds.itemsize}"),
-            "leaf": self.leaves.places[np.maximum(np.invert(leaf), 0)],
-            "other_leaf": self.leaves.places[np.where(self.leaf_children == 2, ~second, 0)],
-            "distance": np.where(self.leaf_children == 0, distances, 0),
-        }
-        bits = np.zeros((len(own), 8 * self.split_bytes.max()), np.uint8)
-        for name, (offset, width) in self.fields.items():
-            bits[:, offset : offset + width] |= (values[name][:, None] >> np.arange(width) & 1).astype(np.uint8)
-        order = places[:-1].argsort()
-        records = np.packbits(bits[order], axis=1, bitorder="little")
-        return np.pad(records[np.arange(records.shape[1]) < own[order, None]], (0, 3)), narrowed(places[trees.roots])
+        stream, places, named = np.zeros(self.size_bytes, np.uint8), places[:-1], self.first_leaves(second)
+
+        def write(record: Record, starts: np.ndarray, **values: np.ndarray) -> None:
+            encoded = np.packbits(record.encode(**values), axis=1, bitorder="little")
+            stream[starts[:, None] + np.arange(record.size_bytes)] = encoded
+
+        tags = {"kind": ~far * ((first >= 0) + 2 * (second >= 0)), "leaf": ~far * named}
+        thresholds = trees.thresholds.view(f"i{trees.thresholds.itemsize}")
+        write(self.split, places, **tags, feature=trees.features, missing=trees.missing, threshold=thresholds)
+        write(self.jump, places[far] + self.split.size_bytes, leaf=named[far], distance=distances[far])
+        write(self.jump, heads, leaf=self.first_leaves(trees.roots), distance=tree_bytes)
+        return stream
 
 
 @lru_cache(maxsize=4)
@@ -151,32 +159,29 @@ def _stream(node: Node) -> _Stream:
 @kernels_for(Forest)
 def forest(node: Node) -> Iterator[Kernel]:
     stream = _stream(node)
-    trees, leaves = stream.trees, stream.leaves
+    trees, rows = stream.trees, stream.leaves.rows
 
     def code(c: Unit, tuned: bool = False) -> str:
-        splits, roots = stream.encoded
+        splits = c.table("splits", stream.encode())
         return c.render(
             "trees.forest",
             op=node.op,
-            tuned=tuned,
             unrolling=unrolling,
             stream=stream,
-            splits=c.table("splits", splits),
-            roots=c.table("roots", roots),
-            leaves=leaves,
+            start=f"{splits} + {_LEAD_BYTES}",
+            walk=c.render("trees.tuned_walk" if tuned else "trees.walk", stream=stream),
             bias=trees.bias.any() and c.table("bias", trees.bias),
         )
 
-    depth = np.average(
-        np.arange(len(stream.levels)) + 1, weights=[stream.leaf_children[s].sum() for s in stream.levels]
-    )
-    cycles = len(trees.roots) * (depth * _CYCLES_PER_SPLIT[node.inputs[0].dtype] + 20 + 10 * leaves.values_per_row)
+    leaf_counts = [(trees.children[level] < 0).sum() for level in stream.levels]
+    depth = np.average(np.arange(len(leaf_counts)) + 1, weights=leaf_counts)
+    leaf_cycles = 14 * rows.values_per_row if rows else 6
     yield Kernel(
         f"{len(trees.roots)} trees, {stream.size_bytes / len(trees.features):.1f} bytes a split",
         code,
-        cycles + 15 * trees.bias.size,
-        flash_bytes=stream.size_bytes + leaves.flash_bytes + 4 * len(trees.roots) + trees.bias.nbytes + 220,
-        tuned=partial(code, tuned=True) if stream.fits_a_word else None,
+        len(trees.roots) * (depth * _CYCLES_PER_SPLIT[node.inputs[0].dtype] + 24 + leaf_cycles) + 15 * trees.bias.size,
+        flash_bytes=stream.size_bytes + (rows.flash_bytes if rows else 0) + trees.bias.nbytes + 240,
+        tuned=partial(code, tuned=True) if stream.can_be_tuned else None,
         scratch_bytes=trees.bias.nbytes,
         flash_reads=len(trees.roots) * depth,
     )
