@@ -5,11 +5,12 @@ from sklearn import base, ensemble, svm
 from edgegait import passes
 from edgegait.backends import c
 from edgegait.compress.calibration import calibrate
+from edgegait.compress.classical import machines
 from edgegait.compress.classical.packing import needs_ranges, pack
 from edgegait.errors import InputError
 from edgegait.frontends.sklearn import load
 from edgegait.ir import evaluate
-from edgegait.ops.machines import Levels
+from edgegait.ops.machines import Levels, Rbf
 from tests.estimators import COMMON, data, fitted, scaled
 
 
@@ -72,6 +73,24 @@ def test_a_machine_that_8_bits_would_change_gets_16():
     x[0] = 300  # One outlier takes nearly all of the range.
     machine = svm.SVC(gamma=2).fit(x[:200], x[:200].prod(1) > 0)
     assert (evaluate(packed(machine), x).argmax(1) == machine.predict(x)).mean() > 0.99
+
+
+@pytest.mark.parametrize("classes", [2, 3, 5])
+def test_an_svms_weights_make_up_for_its_rounded_vectors(classes, monkeypatch):
+    rng = np.random.default_rng(classes)
+    x = rng.normal(size=(900, 6)).astype(np.float32)
+    y = (x[:, :classes] + rng.normal(0, 0.5, (900, classes))).argmax(1)
+    estimator = svm.SVC(C=10, decision_function_shape="ovo").fit(x[:600], y[:600])
+    (node,) = (node for node in load(estimator).graph.nodes if isinstance(node.op, Rbf))
+    constants, exact = [tensor.values for tensor in node.inputs[1:]], estimator.decision_function(x[600:])
+    monkeypatch.setattr(machines, "_is_faithful", lambda *_: True)
+    compensated = machines.pack(node.op, *constants)
+    monkeypatch.setattr(machines, "_compensated", lambda *arguments: arguments[-1])
+    plain = machines.pack(node.op, *constants)
+    exact = np.stack([-exact, exact], 1) if classes == 2 else exact
+    errors = [(each.run(x[600:]) - exact).std() for each in (compensated, plain)]
+    assert errors[0] < 0.6 * errors[1]
+    assert not compensated.constants[1][constants[1] == 0].any()
 
 
 def test_keep_float():

@@ -9,6 +9,7 @@ from edgegait.ops.machines import Levels, Machine, Rbf
 _PROBES = 256
 _MOST_DECISION_ERROR = 0.03  # Of the decisions' spread. At these two limits, about one answer in 100 changes.
 _MOST_DISTANCE_ERROR = 0.1  # Of the usual distance from a vector to its nearest neighbour.
+_DAMPING = 1e-4  # Keeps the changes to weights small where vectors nearly coincide.
 _WIDEST_IN_BYTES = 3000  # More features could overflow a sum of squares.
 
 
@@ -40,12 +41,34 @@ def _rounded(op: Machine, vectors: np.ndarray, others: tuple[np.ndarray, ...], l
     rounded = np.rint((vectors - middle) / step).astype(np.min_scalar_type(-peak))
     if isinstance(op, Rbf):
         weights, bias = others
+        if rounded.dtype == np.int8:
+            weights = _compensated(op, vectors - middle, rounded * step, weights)
         scale = float(abs(weights).max()) / 32767 or 1.0
         op, others = (
             replace(op, gamma=op.gamma * step**2, scale=scale),
             (np.rint(weights / scale).astype(np.int16), bias),
         )
     return Packed(levels, middle + levels.lowest * step, np.full(len(middle), 1 / step), op, (rounded, *others))
+
+
+def _compensated(op: Rbf, vectors: np.ndarray, moved: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    """Weights with which the moved vectors give nearly the same decisions. Zeros stay zero.
+
+    Large weights of opposite signs magnify rounding, but into a smooth error, which small changes to them can cancel.
+    Each decision is matched at its own support vectors, which lie along its boundary.
+    """
+    from sklearn.metrics.pairwise import rbf_kernel
+
+    result, (rows, columns) = weights.astype(float), np.nonzero(weights)
+    outputs = op.targets(weights.shape[1]).repeat(op.groups, axis=0)[rows, columns]
+    order = outputs.argsort(kind="stable")
+    for entries in np.split(order, np.flatnonzero(np.diff(outputs[order])) + 1) if len(rows) else ():
+        own, at = rows[entries], (rows[entries], columns[entries])
+        probes = vectors[own[:: -(-len(own) // _PROBES)]]
+        before, after = (rbf_kernel(probes, stored[own], op.gamma) for stored in (vectors, moved))
+        gram = after @ after.T + _DAMPING * np.eye(len(probes))
+        result[at] += after.T @ np.linalg.solve(gram, (before - after) @ result[at])
+    return result
 
 
 def _is_faithful(op: Machine, vectors: np.ndarray, others: tuple[np.ndarray, ...], packed: Packed) -> bool:
