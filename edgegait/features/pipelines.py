@@ -40,6 +40,27 @@ class Columns(SelectorMixin, BaseEstimator):
         return np.isin(range(self.width), self.keep)
 
 
+class Projection(BaseEstimator):
+    """(x - mean) @ components.T, like a PCA that is already fitted."""
+
+    def __init__(self, mean: np.ndarray, components: np.ndarray) -> None:
+        self.mean = mean
+        self.components = components
+
+    @property
+    def n_features_in_(self) -> int:
+        return len(self.mean)
+
+    def fit(self, x: Any, y: Any = None) -> Self:
+        return self
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return True
+
+    def transform(self, x: np.ndarray) -> np.ndarray:
+        return (x - self.mean) @ self.components.T
+
+
 def steps(estimator: Any, name: str = "") -> list[Step]:
     """The named steps, in order, out of nested pipelines and finished searches."""
     if estimator is None or isinstance(estimator, str):  # "passthrough"

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from itertools import islice
 
 from edgegait.compress.classical import levers
 from edgegait.compress.classical.refit import Recipe
@@ -19,20 +18,21 @@ from edgegait.ops.signal import Signal
 _LEAST_SHARE = 1e-4
 _ATTEMPTS = 5
 _AIM, _NEAR_ENOUGH = 0.97, 0.88  # Shares of the tightest limit.
+_MOST_FOR_WHITENING = 0.2  # Of any limit.
 _HOPELESS_LOSS = 0.04  # Against the best so far: still fewer features will not win.
 
 
 def explore_estimator(model: Model, splits: Splits, budget: Budget, clock: Clock, packed: bool, seed: int) -> Findings:
     search = _Search(Workshop(model, splits, seed), budget, packed)
     shop = search.shop
-    order = list(islice(shop.ranked(), max(shop.counts, default=1)))
-    trials = {(least := Recipe((order[0],), _LEAST_SHARE)): search.trial(least, measured=True)}
+    least = replace(shop.recipe(1), share=_LEAST_SHARE, whitened=False)
+    trials = {least: search.trial(least, measured=True)}
     if not trials[least].candidate.fits:
         return Findings(shop.metric, shop.baseline.score, list(trials.values()))
 
-    share, choices = 1.0, [None, *(tuple(sorted(order[:count])) for count in reversed(shop.counts))]
-    for columns in choices:
-        if found := search.largest(Recipe(columns, share)):
+    share, choices = 1.0, [None, *reversed(shop.counts)]
+    for count in choices:
+        if found := search.largest(replace(search.recipe(count), share=share)):
             share, trials[found] = found.share, search.trial(found)
             if trials[found].candidate.score < max(t.candidate.score for t in trials.values()) - _HOPELESS_LOSS:
                 break
@@ -68,6 +68,15 @@ class _Search:
             self._models[recipe] = self.shop.packed(model) if self.packed else model
         return self._models[recipe]
 
+    def recipe(self, count: int | None) -> Recipe:
+        """For that many features, whitened unless the matrix would take too much of a limit."""
+        recipe = self.shop.recipe(count) if count else Recipe()
+        if not recipe.whitened:
+            return recipe
+        smallest = (replace(recipe, share=_LEAST_SHARE, whitened=whitened) for whitened in (True, False))
+        whitened_loads, plain_loads = (self.budget.loads(self.model(each).graph) for each in smallest)
+        return replace(recipe, whitened=bool((whitened_loads - plain_loads).max() <= _MOST_FOR_WHITENING))
+
     def largest(self, recipe: Recipe) -> Recipe | None:
         """With the same features, about the largest share that fits by the cost model."""
         best, previous = None, None
@@ -92,7 +101,8 @@ class _Search:
             model = replace(model, spec=model.spec.model_copy(update={"threshold": self.shop.threshold(rehearsal)}))
         before, after = levers.sizes(self.shop.estimator), levers.sizes(pipelines.steps(model.estimator)[-1][1])
         before["features"], after["features"] = self.shop.width, len(recipe.columns or range(self.shop.width))
-        changes = tuple(f"{after[noun]:,} {noun} in place of {n:,}" for noun, n in before.items() if after[noun] != n)
+        changes = tuple(f"{after[noun]:,} in place of {n:,} {noun}" for noun, n in before.items() if after[noun] != n)
+        changes += ("features whitened",) * recipe.whitened
         return self.budget.trial(model, rehearsal.score, changes, measured=measured)
 
     def sensor_losses(self, recipe: Recipe, score: float, clock: Clock) -> Iterator[SensorLoss]:
@@ -102,6 +112,6 @@ class _Search:
         for fold in blindfolds(self.shop.given, self.shop.samples.x[:1]) if reads else ():
             among = [column for column, channels in enumerate(reads) if fold.keep[0, channels].all()]
             if among and not clock.is_out:
-                columns = tuple(sorted(islice(self.shop.ranked(among=among), len(recipe.columns or among))))
-                rehearsal = self.shop.rehearse(replace(recipe, columns=columns))
+                blind = self.shop.recipe(len(recipe.columns or among), among)
+                rehearsal = self.shop.rehearse(replace(blind, share=recipe.share, whitened=recipe.whitened))
                 yield SensorLoss(name=fold.name, loss=score - rehearsal.score)

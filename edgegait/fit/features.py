@@ -1,7 +1,7 @@
 """`--features`: choosing a scikit-learn model's features on validation data, and fitting it again."""
 
 from dataclasses import dataclass
-from itertools import chain, islice
+from itertools import chain
 from typing import Literal
 
 from edgegait.backends import c
@@ -35,21 +35,21 @@ def minimize(
     model: Model, splits: Splits, features: int | Literal["auto"], selector: str, flash_limit_bytes: int, seed: int = 0
 ) -> tuple[Model, Selection]:
     """The float model with fewer features, and how they were chosen."""
-    shop = Workshop(model, splits, seed)
+    shop = Workshop(model, splits, seed, selector)
     if features != "auto" and features > shop.width:
         raise InputError(f"--features {features}: the model has only {shop.width} features")
     if features == "auto":
         counts = [count for count in shop.counts if model.spec.threshold is None or count >= _FEWEST_TO_AUTHENTICATE]
     else:
         counts = [features] * (features < shop.width)
-    ranked, order, tried = shop.ranked(selector), list[int](), list[_Tried]()
+    tried = list[_Tried]()
     with Clock("Choosing features", len(counts) + 2) as clock:
-        everything = _try(shop, Recipe())
+        reference = _reference(shop)
+        everything = _try(shop, Recipe(), reference)
         for count in counts:
             clock.advance(1)
-            order += islice(ranked, count - len(order))
-            tried.append(_try(shop, Recipe(tuple(sorted(order)))))
-            if tried[-1].is_safe or len(order) < count:
+            tried.append(_try(shop, shop.recipe(count), reference))
+            if tried[-1].is_safe or tried[-1].trial.features < count:
                 break
         tried.append(everything)
         chosen = _choose(tried, flash_limit_bytes) if features == "auto" else tried[0]
@@ -57,14 +57,20 @@ def minimize(
             model = shop.model(shop.finish(chosen.recipe), chosen.rehearsal)
     return model, Selection(
         metric=shop.metric,
-        baseline=shop.baseline.score,
-        summary=_summary(shop, tried, chosen, selector, features == "auto"),
+        baseline=reference.score,
+        summary=_summary(shop, reference, tried, chosen, features == "auto"),
         kept=shop.names(chosen.recipe.columns or tuple(range(shop.width))),
         curve=tuple(each.trial.model_copy(update={"chosen": each is chosen}) for each in tried),
     )
 
 
-def _try(shop: Workshop, recipe: Recipe) -> _Tried:
+def _reference(shop: Workshop) -> Rehearsal:
+    """All features, fitted as the smaller sets are, so that what whitening gains does not hide what they lose."""
+    whole = shop.recipe(shop.width) if shop.whitens else None
+    return max(shop.baseline, shop.rehearse(whole), key=lambda each: each.score) if whole else shop.baseline
+
+
+def _try(shop: Workshop, recipe: Recipe, reference: Rehearsal) -> _Tried:
     rehearsal = shop.rehearse(recipe) if recipe.columns else shop.baseline
     graph = shop.packed(shop.model(rehearsal.pipeline) if recipe.columns else shop.given).graph
     cycles, flash_bytes, _ = c.estimate(graph)
@@ -76,15 +82,16 @@ def _try(shop: Workshop, recipe: Recipe) -> _Tried:
             flash_bytes += round((shop.growth - 1) * kernel.flash_bytes)
             cycles += round((shop.growth - 1) * kernel.cycles) * isinstance(node.op, Machine)
     features = len(recipe.columns or range(shop.width))
-    is_near = shop.baseline.score - rehearsal.score <= _ALLOWED_LOSS
-    is_safe = is_near and shop.loss_bound(shop.baseline, rehearsal) <= _ALLOWED_LOSS
+    is_near = reference.score - rehearsal.score <= _ALLOWED_LOSS
+    is_safe = is_near and shop.loss_bound(reference, rehearsal) <= _ALLOWED_LOSS
     trial = Trial(features=features, cycles=cycles, flash_bytes=flash_bytes, score=rehearsal.score)
     return _Tried(recipe, rehearsal, trial, is_near, is_safe)
 
 
 def _cheapest(tried: list[_Tried]) -> _Tried:
-    """The first smaller set that is safe. Failing that, the first that is near, which may be all features."""
-    return next(chain((each for each in tried[:-1] if each.is_safe), (each for each in tried if each.is_near)))
+    """The first smaller set that is safe; or the first that is near, which may be all features; or the best."""
+    passing = chain((each for each in tried[:-1] if each.is_safe), (each for each in tried if each.is_near))
+    return next(passing, max(tried, key=lambda each: each.trial.score))
 
 
 def _choose(tried: list[_Tried], flash_limit_bytes: int) -> _Tried:
@@ -97,17 +104,19 @@ def _choose(tried: list[_Tried], flash_limit_bytes: int) -> _Tried:
     return max(fitting, key=lambda each: each.trial.score, default=cheapest)
 
 
-def _summary(shop: Workshop, tried: list[_Tried], chosen: _Tried, selector: str, is_automatic: bool) -> str:
+def _summary(shop: Workshop, reference: Rehearsal, tried: list[_Tried], chosen: _Tried, is_automatic: bool) -> str:
     if chosen.recipe.columns is None:
         return (
             f"All {shop.width} features were kept" + ": every smaller set lost more than 1 point" * is_automatic + "."
         )
-    method = "mutual information" if selector == "mi" else "what each adds for its cost"
+    method = "mutual information" if shop.selector == "mi" else "what each adds for its cost"
     reason = "the cheapest set that loses at most 1 point" + ", with 95% confidence" * chosen.is_safe
     if chosen is not _cheapest(tried):
         reason = "the best set that fits the flash"
+    elif not chosen.is_near:
+        reason = "the best set, though none is within 1 point"
     return (
         f"Kept {chosen.trial.features} of {shop.width} features, ranked by {method}{f': {reason}' * is_automatic}. "
-        f"The {shop.metric} on validation data is {chosen.trial.score:.3f}, against {shop.baseline.score:.3f} with "
-        "all. The model was then fitted again on all training data."
+        f"The {shop.metric} on validation data is {chosen.trial.score:.3f}, against {reference.score:.3f} with "
+        f"all. The model was then fitted again on all training data{', on whitened features' * chosen.recipe.whitened}."
     )

@@ -1,8 +1,9 @@
 """What `--features` and `--fit` share for scikit-learn's models: refitted models, and features by worth."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import replace
 from functools import cached_property
+from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -21,13 +22,19 @@ from edgegait.model import Model
 
 
 class Workshop(Refitter):
-    def __init__(self, model: Model, splits: Splits, seed: int) -> None:
+    def __init__(self, model: Model, splits: Splits, seed: int, selector: str = "stable") -> None:
         super().__init__(model, splits, seed)
-        self.given = model
+        self.given, self.selector = model, selector
+        self._rankings: dict[Hashable, tuple[Iterator[int], list[int]]] = {}
 
     @cached_property
     def baseline(self) -> Rehearsal:
         return self.rehearse(Recipe())
+
+    @property
+    def whitens(self) -> bool:
+        """The thesis's selector gets the thesis's plain refit."""
+        return self.gains_by_whitening and self.selector != "mi"
 
     @property
     def counts(self) -> list[int]:
@@ -48,15 +55,27 @@ class Workshop(Refitter):
         graph, notes = packing.pack(model.graph, ranges)
         return replace(model, graph=graph, notes=(*model.notes, *notes))
 
-    def ranked(self, selector: str = "stable", among: Sequence[int] | None = None) -> Iterator[int]:
-        """Columns of the table, best first."""
-        columns = np.arange(self.width) if among is None else np.array(among)
-        table, y = np.nan_to_num(self.table[:, columns]), self.samples.targets
-        if selector == "mi":
-            order = ranking.by_mutual_information(table, y, self._seed)
+    def recipe(self, count: int, among: Sequence[int] | None = None) -> Recipe:
+        """With the best features, up to this many."""
+        among = tuple(range(self.width) if among is None else among)
+        columns, rehearsed = (self._best(count, among, samples) for samples in (len(self.table), self.trained))
+        return Recipe(columns, 1.0, rehearsed, self.whitens)
+
+    def _best(self, count: int, among: tuple[int, ...], samples: int) -> tuple[int, ...]:
+        if count >= len(among):
+            return among
+        ranked, order = self._rankings.setdefault((among, samples), (self._ranked(np.array(among), samples), []))
+        order += islice(ranked, max(0, count - len(order)))
+        return tuple(sorted(among[index] for index in order[:count]))
+
+    def _ranked(self, columns: np.ndarray, samples: int) -> Iterator[int]:
+        """Indices into `columns`, best first, as judged on the first samples."""
+        table, y = np.nan_to_num(self.table[:samples, columns]), self.samples.targets[:samples]
+        if self.selector == "mi":
+            yield from ranking.by_mutual_information(table, y, self._seed)
         else:
-            order = ranking.by_stability(table, y, lambda at: self._prices(columns[at])[columns])
-        return (int(columns[index]) for index in order)
+            shifts = None if self.shifts is None else self.shifts[:samples, columns]
+            yield from ranking.by_stability(table, y, lambda at: self._prices(columns[at])[columns], shifts)
 
     def graph_of(self, column: int) -> Graph | None:
         """The nodes that compute one feature, unless the caller does."""

@@ -7,12 +7,15 @@ import numpy as np
 import pytest
 from imblearn.over_sampling import SMOTE
 from imblearn.pipeline import make_pipeline
+from scipy.spatial.distance import pdist
 from sklearn import decomposition, ensemble, feature_selection, neighbors, neural_network, preprocessing, svm, tree
 from sklearn.datasets import make_classification
+from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
 
 import edgegait
 from edgegait.backends import c
 from edgegait.compress.classical import ranking
+from edgegait.compress.classical.whitening import whitening
 from edgegait.data.splits import Samples, Splits
 from edgegait.errors import InputError
 from edgegait.features import GaitFeatures
@@ -115,6 +118,50 @@ def test_an_authenticator_gets_its_own_features_and_a_new_threshold():
     assert accuracy(model, splits) > 0.95
     assert len(model.graph.nodes) < 16
     assert len(minimize(authenticator(splits), blind(splits), "auto", "stable", 10**6)[1].kept) == 48
+
+
+def test_the_ranking_passes_over_a_feature_that_turning_the_sensor_would_move():
+    rng = np.random.default_rng(0)
+    person = np.arange(2000) % 20
+    table = rng.normal(size=(20, 2))[person] + rng.normal(size=(2000, 2)) * [0.1, 0.4]
+    shifts = rng.normal(size=(2000, 2)) * [1, 0]
+    assert next(ranking.by_stability(table, person, lambda _: np.ones(2))) == 0
+    assert next(ranking.by_stability(table, person, lambda _: np.ones(2), shifts)) == 1
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_whitening_evens_out_the_spread_within_recordings(seed):
+    rng = np.random.default_rng(seed)
+    recording, mixing = np.arange(6000) % 30, np.eye(4) + 0.7 * rng.uniform(size=(4, 4))
+    noise, shifts = rng.normal(size=(2, 6000, 4)) @ mixing * [1, 10, 100, 0]
+    table = (rng.normal(size=(30, 4))[recording] * [1, 10, 100, 0] + noise + 7).astype(np.float32)
+    projection = whitening(table, shifts, recording.astype(str))
+    white = projection.transform(table)
+    assert pdist(white[:900], "sqeuclidean").mean() == pytest.approx(pdist(table[:900], "sqeuclidean").mean(), rel=0.1)
+    # By scikit-learn: the covariance within recordings, with the shifts and the ridge added.
+    within = LinearDiscriminantAnalysis(store_covariance=True).fit(table[:, :3], recording).covariance_
+    nuisance = within + np.cov(shifts[:, :3].T) + ranking.RIDGE * np.diag(table[:, :3].var(0))
+    metric = (projection.components.T @ projection.components)[:3, :3]
+    assert np.ptp(np.log(np.linalg.eigvals(metric @ nuisance).real)) < 0.01
+
+
+def test_validation_is_not_flattered_by_features_that_were_chosen_on_it():
+    rng = np.random.default_rng(0)
+    samples = Samples(rng.normal(size=(260, 1500)).astype(np.float32), np.arange(260) % 2)
+    splits = Splits(samples[:60], samples[60:], None, ("a", "b"), "noise")
+    _, selection = minimize(model_of(svm.SVC(), splits), splits, 24, "stable", 10**6)
+    assert selection.curve[0].score < 0.6
+
+
+@pytest.mark.parametrize("selector", ["stable", "mi"])
+def test_an_svm_on_raw_windows_is_whitened_and_can_then_be_fitted(selector):
+    splits = walks()
+    model, selection = minimize(authenticator(splits), blind(splits), 8, selector, 10**6)
+    assert ("whitened" in selection.summary) == ("whitening" in model.estimator.named_steps) == (selector == "stable")
+    np.testing.assert_allclose(evaluate(model.graph, splits.test.x), model.source(splits.test.x), atol=1e-3)
+    limits = Cost(flash_bytes=estimated(model).flash_bytes - 300, ram_bytes=9999)
+    smaller, fit = search(model, blind(splits), limits, estimated)
+    assert fit.met and accuracy(smaller, splits) > 0.95
 
 
 def test_what_cannot_be_done_is_said():

@@ -2,7 +2,8 @@
 
 import warnings
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -11,7 +12,9 @@ from sklearn.feature_selection import SelectorMixin
 from sklearn.metrics import r2_score
 
 from edgegait.compress.classical import levers
+from edgegait.compress.classical.whitening import whitening
 from edgegait.data import metrics
+from edgegait.data.augment import rotate
 from edgegait.data.splits import Splits
 from edgegait.errors import InputError
 from edgegait.features import GaitFeatures, pipelines
@@ -25,6 +28,8 @@ _CAUTION = 0.05  # The chance that a loss is greater than its bound.
 class Recipe:
     columns: tuple[int, ...] | None = None  # In rising order. None leaves the pipeline's own choice.
     share: float = 1.0  # Of the estimator's size.
+    rehearsed_columns: tuple[int, ...] | None = None  # As many, chosen without the validation samples.
+    whitened: bool = False
 
 
 @dataclass(frozen=True)
@@ -46,18 +51,35 @@ class Refitter:
             raise InputError("choosing features or a size needs a classifier or regressor, and data that has y")
         if is_classifier(self.estimator) and len(np.unique(self.samples.y)) < len(self.estimator.classes_):
             raise InputError("the model cannot be fitted again, since the training data lacks some of its classes")
+        self._was_whitened = any(isinstance(step, pipelines.Projection) for _, step in self._steps)
+        self._steps = [step for step in self._steps if not isinstance(step[1], pipelines.Projection)]
         self._front = self._steps.pop(0)[1] if isinstance(self._steps[0][1], GaitFeatures | pipelines.Columns) else None
         self.table = pipelines.transform([("", self._front)] if self._front else [], self.samples.x)
-        self.width, self._trained = self.table.shape[1], len(splits.train)
-        self.growth = len(self.samples) / self._trained  # Of the data, from a rehearsal to the final fit.
+        self.width, self.trained = self.table.shape[1], len(splits.train)
+        self.growth = len(self.samples) / self.trained  # Of the data, from a rehearsal to the final fit.
         self._validation = splits.validation
         self.metric = "R²" if is_regressor(self.estimator) else "weighted F1"
         if model.spec.threshold is not None:
             self.metric = "1 - EER"
 
+    @cached_property
+    def shifts(self) -> np.ndarray | None:
+        """How the table changes when the sensor is put back on at a slightly different angle."""
+        if not isinstance(self._front, GaitFeatures):
+            return None
+        turned = rotate(self.samples.x, np.random.default_rng(self._seed), flipped_share=0)
+        return self._front.transform(turned) - self.table
+
+    @property
+    def gains_by_whitening(self) -> bool:
+        """An RBF kernel weighs all directions alike. Which ones matter little is known only for raw windows."""
+        is_rbf = getattr(self.estimator, "kernel", None) == "rbf"
+        return is_rbf and is_classifier(self.estimator) and isinstance(self._front, GaitFeatures)
+
     def rehearse(self, recipe: Recipe) -> Rehearsal:
-        steps = self._fit(recipe, self._trained)
-        x, last = pipelines.transform(steps[:-1], self._take(recipe)[self._trained :]), steps[-1][1]
+        recipe = replace(recipe, columns=recipe.rehearsed_columns or recipe.columns)
+        steps = self._fit(recipe, self.trained)
+        x, last = pipelines.transform(steps[:-1], _take(self.table, recipe)[self.trained :]), steps[-1][1]
         if self.metric == "weighted F1":
             answers = self.estimator.classes_.searchsorted(last.predict(x))
         else:
@@ -99,21 +121,27 @@ class Refitter:
             return float(r2_score(y.reshape(answers.shape), answers))
         return 1 - metrics.eer(y, answers) if self.metric == "1 - EER" else metrics.weighted_f1(y, answers)
 
-    def _take(self, recipe: Recipe) -> np.ndarray:
-        return self.table if recipe.columns is None else self.table[:, recipe.columns]
-
     def _fit(self, recipe: Recipe, samples: int) -> list[pipelines.Step]:
-        x, y = self._take(recipe)[:samples], self.samples.targets[:samples]
+        x, y = _take(self.table, recipe)[:samples], self.samples.targets[:samples]
         y = self.estimator.classes_[y] if is_classifier(self.estimator) else y
         steps = list(self._fresh_transformers(recipe))
         try:
             with warnings.catch_warnings(action="ignore"):
                 for _, step in steps:
                     x, y = step.fit_resample(x, y) if hasattr(step, "fit_resample") else (step.fit_transform(x, y), y)
+                if recipe.whitened or (self._was_whitened and recipe.columns is None):
+                    steps.append(("whitening", self._whitening(recipe, samples, steps)))
+                    x = steps[-1][1].transform(np.asarray(x))
                 last = levers.fit(self.estimator, np.asarray(x), y, recipe.share, self._seed)
         except ValueError as error:
             raise InputError(f"the model cannot be fitted again on this data: {error}") from error
         return [*steps, (self._steps[-1][0], last)]
+
+    def _whitening(self, recipe: Recipe, samples: int, steps: list[pipelines.Step]) -> pipelines.Projection:
+        assert self.shifts is not None
+        tables = (_take(table[:samples], recipe) for table in (self.table, self.table + self.shifts))
+        x, turned = (pipelines.transform(steps, table) for table in tables)
+        return whitening(x, turned - x, self.samples.arrays.get("recording", self.samples.targets)[:samples])
 
     def _fresh_transformers(self, recipe: Recipe) -> Iterator[pipelines.Step]:
         """A choice of columns takes the place of the pipeline's own selectors, and bounds its projections."""
@@ -131,3 +159,7 @@ class Refitter:
 
         front = self._front if recipe.columns is None else self.front(recipe.columns)
         return Pipeline([("features", front), *steps] if front else steps)
+
+
+def _take(table: np.ndarray, recipe: Recipe) -> np.ndarray:
+    return table if recipe.columns is None else table[:, recipe.columns]

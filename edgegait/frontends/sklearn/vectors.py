@@ -9,7 +9,7 @@ from sklearn import decomposition, preprocessing
 from sklearn.feature_selection import SelectorMixin
 
 from edgegait.features import GaitFeatures, catalogue
-from edgegait.features.pipelines import Columns, transform
+from edgegait.features.pipelines import Columns, Projection, transform
 from edgegait.ir import Builder, Op, Tensor, constant
 from edgegait.ops.activations import Clamp
 from edgegait.ops.arithmetic import Add, Multiply
@@ -113,16 +113,18 @@ def _coefficients(step: Any) -> tuple[Any, Any, tuple[float, float]]:
     return origin, 1.0 if step.scale_ is None else 1 / step.scale_, (-1.0, 1.0)
 
 
-def _projection(layer: Layer, x: Vector, step: Any) -> Vector:
+def _decomposition(layer: Layer, x: Vector, step: Any) -> Vector:
     weights = step.components_
     if getattr(step, "whiten", False):
         weights = weights / np.sqrt(step.explained_variance_).clip(np.finfo(weights.dtype).eps)[:, None]
-    mean = getattr(step, "mean_", np.zeros(x.width))
+    return _projection(layer, x, Projection(getattr(step, "mean_", np.zeros(x.width)), weights))
 
+
+def _projection(layer: Layer, x: Vector, step: Projection) -> Vector:
     def take(at: np.ndarray) -> Tensor:
-        return layer.dense(layer.columns_of(layer.add(Add(), x.whole(), offset=-mean)), weights[at], 0)
+        return layer.dense(layer.columns_of(layer.add(Add(), x.whole(), offset=-step.mean)), step.components[at], 0)
 
-    return Vector.of(len(weights), take)
+    return Vector.of(len(step.components), take)
 
 
 def _normalizer(layer: Layer, x: Vector, step: Any) -> Vector:
@@ -131,14 +133,15 @@ def _normalizer(layer: Layer, x: Vector, step: Any) -> Vector:
 
 _RULES = {
     Columns: _selector,
+    Projection: _projection,
     preprocessing.StandardScaler: _scaler,
     preprocessing.MinMaxScaler: _scaler,
     preprocessing.MaxAbsScaler: _scaler,
     preprocessing.RobustScaler: _scaler,
     preprocessing.Normalizer: _normalizer,
-    decomposition.PCA: _projection,
-    decomposition.IncrementalPCA: _projection,
-    decomposition.TruncatedSVD: _projection,
+    decomposition.PCA: _decomposition,
+    decomposition.IncrementalPCA: _decomposition,
+    decomposition.TruncatedSVD: _decomposition,
 }
 
 

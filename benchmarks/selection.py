@@ -1,0 +1,58 @@
+"""The default selector beside the thesis's, at equal numbers of features."""
+
+from dataclasses import replace
+
+from benchmarks.common import MOTIONSENSE, table, trained, write_report
+from edgegait import passes
+from edgegait.compress.classical.refit import Recipe
+from edgegait.data import load_splits, metrics
+from edgegait.fit.workshop import Workshop
+from edgegait.frontends.sklearn import load
+from edgegait.spec import Spec
+
+MODELS = "svm", "rf", "knn", "mlp"
+COUNTS = 10, 20, 40
+
+
+def scores(shop, recipe, test):
+    pipeline = shop.finish(recipe)
+    tested = metrics.weighted_f1(test.y, pipeline.classes_.searchsorted(pipeline.predict(test.x)))
+    return f"{shop.rehearse(recipe).score:.3f} / {tested:.3f}"
+
+
+def rows(name, splits):
+    model = load(trained(name)[0])
+    model, blind = replace(model, graph=passes.optimize(model.graph)), replace(splits, test=None)
+    stable, mi = (Workshop(model, blind, 0, selector) for selector in ("stable", "mi"))
+    ways = {"`mi`": (mi, False), "`stable`": (stable, stable.whitens)}
+    ways |= {"`stable`, if not whitened": (stable, False), "`mi`, if whitened": (mi, True)} if stable.whitens else {}
+    everything = scores(stable, Recipe(), splits.test)
+    for way, (shop, whitened) in ways.items():
+        recipes = (replace(shop.recipe(count), whitened=whitened) for count in COUNTS)
+        yield f"`{name}`", way, *(scores(shop, recipe, splits.test) for recipe in recipes), everything
+
+
+def main():
+    splits = load_splits(Spec(), None, MOTIONSENSE, (100, 6))
+    header = ["Model", "Selector", *(f"{count} features" for count in COUNTS), "All 210, as trained"]
+    write_report(
+        "selection",
+        f"""
+# Feature selectors
+
+Each cell is the weighted F1 of a float model on MotionSense: on validation / on the test set. For the first, features
+are ranked and the model is fitted on session 1, and it is scored on session 2. For the second, both are done on
+sessions 1 and 2, and it is scored on session 3. Rows marked "if" are not offered as options: they separate what the
+ranking and the whitening each give.
+
+{table(header, [row for name in MODELS for row in rows(name, splits)])}
+
+A session has under 100 recordings, whose windows err together, so a difference of under about 2 points can be chance.
+`stable` was designed on sessions 1 and 2, but two other rankings had been scored on session 3 before it, and fell below
+`mi` there with the SVM at 20 features. So that session is not wholly unseen, and its scores may be a little high.
+""",
+    )
+
+
+if __name__ == "__main__":
+    main()
