@@ -10,7 +10,7 @@ from typing import NamedTuple
 import emlearn
 import m2cgen
 import numpy as np
-from sklearn.ensemble import RandomForestClassifier
+from sklearn.ensemble import ExtraTreesClassifier, RandomForestClassifier
 
 from benchmarks.common import MOTIONSENSE, table, write_report
 from edgegait import passes
@@ -30,6 +30,18 @@ FORESTS = {  # The settings, the number of features, and whether m2cgen's code c
     "50 trees, 20 features": ({"n_estimators": 50}, 20, False),
     "20 trees of depth 8": ({"n_estimators": 20, "max_depth": 8}, len(FEATURES), True),
 }
+OTHERS = {  # The forest, and what it tells apart.
+    "50 trees of depth 5": (RandomForestClassifier(50, max_depth=5), "people"),
+    "20 trees of depth 12": (RandomForestClassifier(20, max_depth=12), "people"),
+    "20 trees of depth 16": (RandomForestClassifier(20, max_depth=16), "people"),
+    "20 trees, 5 samples a leaf": (RandomForestClassifier(20, min_samples_leaf=5), "people"),
+    "10 extra trees": (ExtraTreesClassifier(10), "people"),
+    "50 trees, one owner": (RandomForestClassifier(50), "owner"),
+    "50 trees of depth 5, one owner": (RandomForestClassifier(50, max_depth=5), "owner"),
+    "20 trees, four activities": (RandomForestClassifier(20), "activities"),
+    "10 trees of depth 5, four activities": (RandomForestClassifier(10, max_depth=5), "activities"),
+}
+MOST_M2CGEN_LEAF_VALUES = 100_000  # Beyond this, its code nears the size of the chip's flash.
 PEER_LEVELS = ("-Os", "-O2")
 EMULATED = 40
 # The bundled compiler has no C library. These declare what the peers' code names.
@@ -143,10 +155,26 @@ def rows(name, settings, count, builds_in_m2cgen, splits):
         yield name, tool, flash_bytes, cycles, "not measured" if np.isnan(agreement) else f"{agreement:.2%}", *shares
 
 
+def other_row(name, forest, task, splits):
+    known, features = splits.development, GaitFeatures(50, 100, FEATURES)
+    y = {"people": known.y, "owner": 1 * (known.y == 0), "activities": np.unique_inverse(known.activity)[1]}[task]
+    train, x = features.transform(known.x), features.transform(splits.test.x)
+    own = ours(forest.set_params(random_state=0).fit(train, y), x, "ptq")
+    tables = next(emlearn_tables(forest, train, x))
+    is_small = sum(tree.get_n_leaves() for tree in forest) * forest.n_classes_ <= MOST_M2CGEN_LEAF_VALUES
+    of_m2cgen = f"{own.flash_bytes / m2cgen_code(forest, x).flash_bytes:.3f}" if is_small else ""
+    shares = f"{own.flash_bytes / tables.flash_bytes:.3f}", f"{own.cycles / tables.cycles:.2f}", of_m2cgen
+    return name, own.flash_bytes, own.cycles, f"{own.agreement:.2%}", f"{tables.agreement:.2%}", *shares
+
+
 def main():
     splits = load_splits(Spec(), None, MOTIONSENSE, (100, 6))
     header = ["Forest", "Tool", "Flash (B)", "Cycles", "Agreement", "Our flash ÷ this", "Our cycles ÷ this"]
     results = table(header, [row for name, case in FORESTS.items() for row in rows(name, *case, splits)])
+    others = table(
+        ["Forest", *header[2:5], "emlearn's agreement", "Flash ÷ emlearn", "Cycles ÷ emlearn", "Flash ÷ m2cgen"],
+        [other_row(name, *case, splits) for name, case in OTHERS.items()],
+    )
     write_report(
         "forests",
         f"""
@@ -168,6 +196,16 @@ is built at {" and ".join(PEER_LEVELS)}, and credited with the better flash and 
 - emlearn {emlearn.__version__} uses its tables, with the smallest leaves that reach 99%. It needs each feature scaled
   to int16: "from floats" includes that scaling, as edgegait's figures do, and "from int16" leaves it out.
 - m2cgen {m2cgen.__version__} is handed doubles. It is left out for 50 trees, whose code would exceed the chip's flash.
+- The cycle model charges nothing for an unaligned load. edgegait makes about one for each split, and emlearn none; on
+  the chip each costs one or two cycles.
+
+## Other forests
+
+The same method, with emlearn from floats. The ratios above do not hold for every forest. About 1.3 kB of our flash is
+code and feature scaling, which small forests cannot spread; a split takes a byte more where it names a row of
+probabilities or needs a finer threshold; and with few classes, m2cgen's leaves are short.
+
+{others}
 """,
     )
 

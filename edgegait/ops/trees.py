@@ -42,6 +42,7 @@ class Forest(Op):
 
     scale: float
     learned_missing: bool = False  # It was trained on missing values, so where NaN goes matters.
+    random_thresholds: bool = False  # As in extra trees.
 
     def shape(self, x: Tensor, *constants: Tensor) -> Shape:
         trees = Trees(*(tensor.values for tensor in constants))

@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from sklearn import base, ensemble, svm
@@ -5,12 +7,13 @@ from sklearn import base, ensemble, svm
 from edgegait import passes
 from edgegait.backends import c
 from edgegait.compress.calibration import calibrate
-from edgegait.compress.classical import machines
+from edgegait.compress.classical import machines, trees
 from edgegait.compress.classical.packing import needs_ranges, pack
 from edgegait.errors import InputError
 from edgegait.frontends.sklearn import load
 from edgegait.ir import evaluate
 from edgegait.ops.machines import Levels, Rbf
+from edgegait.ops.trees import Trees
 from tests.estimators import COMMON, data, fitted, scaled
 
 
@@ -53,6 +56,23 @@ def test_a_feature_that_spans_many_decades_needs_no_scaling_by_hand(decades):
     forest, y = forest_on(x)
     forest.fit(x[:500], y[:500])
     assert (evaluate(packed(forest), x[500:]).argmax(1) == forest.predict(x[500:])).mean() >= 0.99
+
+
+@pytest.mark.parametrize(("classes", "depth"), [(30, 4), (30, 2), (200, 2)])
+def test_shallow_trees_with_mixed_leaves_keep_their_answers(classes, depth):
+    rng = np.random.default_rng(depth)
+    y = np.arange(5000) % classes
+    x = (rng.normal(size=(classes, 8))[y] + rng.normal(0, 0.7, (5000, 8))).astype(np.float32)
+    forest = ensemble.RandomForestClassifier(30, max_depth=depth, random_state=0).fit(x[:3000], y[:3000])
+    assert (evaluate(packed(forest), x[3000:]).argmax(1) == forest.predict(x[3000:])).mean() >= 0.99
+
+
+def test_extra_trees_are_held_to_a_finer_grid():
+    x = np.random.default_rng(0).normal(size=(1500, 100)).astype(np.float32)
+    graph = passes.optimize(load(ensemble.ExtraTreesClassifier(8, random_state=0).fit(x, np.arange(1500) % 20)).graph)
+    op, forest = trees.pack_leaves(graph.nodes[-1].op, Trees(*(t.values for t in graph.nodes[-1].inputs[1:])))
+    own, as_if_fitted = (trees.choose_grid(each, forest, 100) for each in (op, replace(op, random_thresholds=False)))
+    assert own.op.bits > as_if_fitted.op.bits
 
 
 def test_a_forest_that_learned_where_nan_goes_keeps_its_thresholds():

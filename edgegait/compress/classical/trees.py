@@ -9,6 +9,8 @@ from edgegait.ops.machines import Levels
 from edgegait.ops.trees import Forest, Trees
 
 _MANY_TREES = 16  # Their rounding errors average out, so coarser probabilities serve, and more leaves are shared.
+# By the mean of each leaf's highest probability. Mixed leaves give close sums, which rounding can reorder.
+_STEPS_BY_PURITY = (0.85, 31), (0.75, 63), (0.65, 127), (0.4, 255)
 _SPLITS_PER_FEATURE = 16  # With fewer, levels save little, and the thresholds say too little about the data.
 _MOST_CROWDING = 6e-4  # At this, about one answer in 200 changes, for a forest whose votes are often close.
 _TAIL = 0.004  # Of a feature's thresholds, at each end: outliers that would coarsen the grid, and are clipped to it.
@@ -27,8 +29,8 @@ def pack_leaves(op: Forest, trees: Trees) -> tuple[Forest, Trees]:
     leaves, bias = trees.leaves, trees.bias
     if leaves.dtype.kind != "f":
         return op, trees
-    if leaves.min() >= 0 and np.allclose(leaves.sum(1), 1):
-        step, dtype = 1 / (31 if len(trees.roots) >= _MANY_TREES else 255), "uint8"
+    if steps := _probability_steps(trees):
+        step, dtype = 1 / steps, "uint8"
     else:
         middle = (leaves.min(0) + leaves.max(0)) / 2
         turns = bias.size // leaves.shape[1]
@@ -43,6 +45,16 @@ def pack_leaves(op: Forest, trees: Trees) -> tuple[Forest, Trees]:
     return replace(op, scale=op.scale * step), packed
 
 
+def _probability_steps(trees: Trees) -> int | None:
+    """Into how many parts a leaf's probabilities are rounded. None if they need 16 bits, or are not probabilities."""
+    if trees.leaves.min() < 0 or not np.allclose(trees.leaves.sum(1), 1):
+        return None
+    references = np.append(trees.children, trees.roots)
+    purity = trees.leaves.max(1)[~references[references < 0]].mean()
+    steps = next((steps for least, steps in _STEPS_BY_PURITY if purity >= least), None)
+    return steps and (steps if len(trees.roots) >= _MANY_TREES else 255)
+
+
 def choose_grid(op: Forest, trees: Trees, features: int) -> Grid | None:
     """The coarsest grid that hardly changes any path, or None if the thresholds must stay as they are."""
     too_few = len(trees.features) < _SPLITS_PER_FEATURE * features
@@ -50,9 +62,11 @@ def choose_grid(op: Forest, trees: Trees, features: int) -> Grid | None:
         return None
     # A split is stored in whole bytes, with two flags, a feature and a leaf. The bits that they leave cost nothing.
     spare = -(2 + (features - 1 | 1).bit_length() + _leaf_bits(trees)) % 8
+    # Thresholds that were drawn at random say less about where samples lie, and understate the crowding by half.
+    most_crowding = _MOST_CROWDING / (1 + op.random_thresholds)
     for bits in (8 + spare, 16):
         grid = _grid(trees, features, bits)
-        if crowding(trees, grid) <= _MOST_CROWDING:
+        if crowding(trees, grid) <= most_crowding:
             return grid
     return None
 

@@ -29,8 +29,9 @@ class _Nodes(NamedTuple):
 
 
 def forest(layer: Layer, x: Vector, estimator: Any) -> Tensor:
-    members = [_cart(member) for member in getattr(estimator, "estimators_", [estimator])]
-    return _ensemble(layer, x, members, 1 / len(members), np.zeros(members[0].leaves.shape[1]))
+    fitted = getattr(estimator, "estimators_", [estimator])
+    members, is_random = [_cart(member) for member in fitted], fitted[0].splitter == "random"
+    return _ensemble(layer, x, members, 1 / len(members), np.zeros(members[0].leaves.shape[1]), is_random)
 
 
 def boosting(layer: Layer, x: Vector, estimator: Any) -> Tensor:
@@ -70,7 +71,9 @@ def _predictor(nodes: np.ndarray) -> _Nodes:
     return _Nodes(is_leaf, *splits, children, nodes["count"], nodes["value"][is_leaf, None])
 
 
-def _ensemble(layer: Layer, x: Vector, members: list[_Nodes], scale: float, bias: np.ndarray) -> Tensor:
+def _ensemble(
+    layer: Layer, x: Vector, members: list[_Nodes], scale: float, bias: np.ndarray, is_random: bool = False
+) -> Tensor:
     nodes = _Nodes(*map(np.concatenate, zip(*members, strict=True)))
     sizes, is_split = np.array([len(member.is_leaf) for member in members]), ~nodes.is_leaf
     starts = sizes.cumsum() - sizes
@@ -95,7 +98,7 @@ def _ensemble(layer: Layer, x: Vector, members: list[_Nodes], scale: float, bias
     # Unless it saw NaN in training, a split sends NaN to the child that had more samples.
     left, right = nodes.samples[children].T
     learned_missing = (trees.missing != (left < right))[left != right].any()
-    op = Forest(float(scale), bool(learned_missing))
+    op = Forest(float(scale), bool(learned_missing), is_random)
     return layer.add(op, x.take_unscaled(used if used.size else np.arange(1)), **trees._asdict())
 
 
