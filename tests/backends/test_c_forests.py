@@ -42,14 +42,19 @@ def random_trees(rng, features, bits, leaves):
     return Trees(splits[0].astype(np.int32), splits[1], np.zeros(count, np.uint8), *links, leaves, 0.0 * leaves[0])
 
 
+def random_forest(builder, rng, bits, leaves):
+    features = builder.input.size
+    origin, gain = constant("origin", np.zeros(features)), constant("gain", np.ones(features))
+    levels = builder.add(Levels(bits), builder.input, origin, gain)
+    trees = random_trees(rng, features, bits, LEAVES[leaves](rng))
+    return builder.add(Forest(1.0), levels, *map(constant, trees._fields, trees))
+
+
 @pytest.mark.parametrize("leaves", LEAVES)
 @pytest.mark.parametrize(("features", "bits"), [(1, 4), (13, 9), (210, 16), (20_000, 11)])
 def test_every_layout_reaches_the_same_leaves(leaves, features, bits):
-    rng = np.random.default_rng([features, len(leaves)])
-    trees, builder = random_trees(rng, features, bits, LEAVES[leaves](rng)), Builder((features,))
-    origin, gain = constant("origin", np.zeros(features)), constant("gain", np.ones(features))
-    levels = builder.add(Levels(bits), builder.input, origin, gain)
-    graph = builder.finish(builder.add(Forest(1.0), levels, *map(constant, trees._fields, trees)))
+    rng, builder = np.random.default_rng([features, len(leaves)]), Builder((features,))
+    graph = builder.finish(random_forest(builder, rng, bits, leaves))
     x = rng.integers(2**bits, size=(150, features)).astype(np.float32)
     scores = run(Model(graph, partial(evaluate, graph), "test"), x, emulated=60 if features < 1000 else 3)[0]
     np.testing.assert_array_equal(scores, evaluate(graph, x))

@@ -9,18 +9,20 @@ import pytest
 from edgegait.backends import c
 from edgegait.backends.c import text
 from edgegait.device import toolchain
-from edgegait.ir import Quant, constant, evaluate
+from edgegait.ir import Builder, Quant, constant, evaluate
+from edgegait.model import Model
 from edgegait.ops import activations as act
 from edgegait.ops.arithmetic import Add, Multiply
 from edgegait.ops.common import RELU, Window
 from edgegait.ops.conversion import Dequantize, Encode, Quantize
 from edgegait.ops.linear import Dense
-from edgegait.ops.movement import Pad
+from edgegait.ops.movement import Concat, Pad
 from edgegait.ops.normalization import LayerNorm, Softmax
 from edgegait.ops.pooling import AveragePool, MaxPool, Reduce
 from edgegait.ops.recurrent import Gru, Lstm
 from edgegait.spec import Spec
 from tests.backends.c.layers import POOL_VALUES, Bench, methods, prefer
+from tests.backends.test_c_forests import LEAVES, random_forest
 
 WARNINGS = ["-Wall", "-Wextra", "-Wpedantic", "-Wshadow", "-Wdouble-promotion", "-Wvla", "-Werror"]
 M4 = ["-mcpu=cortex-m4", "-mthumb"]
@@ -57,9 +59,8 @@ int main(void) { return differs(); }
 LINK_SCRIPT = "SECTIONS { .text 0 : { KEEP(*(.vectors)) *(.text*) *(.rodata*) } .bss 0x20000000 : { *(.bss*) } }"
 
 
-@pytest.fixture(scope="module")
-def built(tmp_path_factory):
-    """A program with every kind of kernel on odd shapes, and a caller that checks one prediction."""
+def network():
+    """A program with every kind of kernel on odd shapes, its graph, and an input."""
     net = Bench()
     gains = constant("gain", np.full(POOL_VALUES, 1.1)), constant("offset", np.zeros(POOL_VALUES))
     net.x = net.builder.add(Encode(), net.builder.input, *gains, quant=Quant.of(1 / 32, 3))
@@ -82,8 +83,22 @@ def built(tmp_path_factory):
     assert all(kind in methods(program) for kind in ("Winograd", "rolling", "SMLAL", "SMLAD", "strips", "float")), (
         methods(program)
     )
-    folder = tmp_path_factory.mktemp("c")
-    caller = CHECK % (text.initializer(x), text.initializer(evaluate(model.graph, x)))
+    return program, model.graph, x
+
+
+def forests():
+    """Likewise, with each kind of leaf, in splits of two to five bytes."""
+    rng, builder = np.random.default_rng(0), Builder((13,))
+    parts = [random_forest(builder, rng, bits, leaves) for leaves in LEAVES for bits in (4, 12)]
+    graph = builder.finish(builder.add(Concat(0), *parts))
+    return c.generate(Model(graph, None, "test"), "net"), graph, (2 ** rng.uniform(0, 12, (1, 13))).astype(np.float32)
+
+
+@pytest.fixture(scope="module", params=[network, forests])
+def built(request, tmp_path_factory):
+    """A folder with the program, and a caller that checks one prediction."""
+    (program, graph, x), folder = request.param(), tmp_path_factory.mktemp("c")
+    caller = CHECK % (text.initializer(x), text.initializer(evaluate(graph, x)))
     for name, content in {
         "net.c": program.source,
         "net.h": program.header,
@@ -139,6 +154,7 @@ def test_needs_no_library_and_keeps_no_state(built):
     assert not [name for name in elf.symbols if re.match(r"__aeabi_[dl]|exp|sqrt|malloc", name)]
 
 
+@pytest.mark.parametrize("built", [network], indirect=True)
 def test_inner_loops_fit_the_instruction_cache(built):
     loops = re.findall(r'"(\d):\\n"\n((?:(?!"\d:).)*?)bne \1b', (built / "net.c").read_text(), re.DOTALL)
     assert len(loops) > 10
