@@ -63,8 +63,10 @@ class _Search:
 
     def model(self, recipe: Recipe) -> Model:
         """Fitted on all training data, so that its cost is the real one."""
+        if recipe == Recipe():
+            return self.shop.packed_given if self.packed else self.shop.given
         if recipe not in self._models:
-            model = self.shop.given if recipe == Recipe() else self.shop.model(self.shop.finish(recipe))
+            model = self.shop.model(self.shop.finish(recipe))
             self._models[recipe] = self.shop.packed(model) if self.packed else model
         return self._models[recipe]
 
@@ -107,8 +109,8 @@ class _Search:
 
     def sensor_losses(self, recipe: Recipe, score: float, clock: Clock) -> Iterator[SensorLoss]:
         """The same recipe, with as many features chosen among those that do not read the channels."""
-        graphs = map(self.shop.graph_of, range(self.shop.width))
-        reads = [[c for n in g.nodes if isinstance(n.op, Signal) for c in n.op.channels] for g in graphs if g]
+        graphs = self.shop.feature_graphs
+        reads = [[c for n in g.nodes if isinstance(n.op, Signal) for c in n.op.channels] for g in graphs]
         for fold in blindfolds(self.shop.given, self.shop.samples.x[:1]) if reads else ():
             among = [column for column, channels in enumerate(reads) if fold.keep[0, channels].all()]
             if among and not clock.is_out:

@@ -72,7 +72,7 @@ def _reference(shop: Workshop) -> Rehearsal:
 
 def _try(shop: Workshop, recipe: Recipe, reference: Rehearsal) -> _Tried:
     rehearsal = shop.rehearse(recipe) if recipe.columns else shop.baseline
-    graph = shop.packed(shop.model(rehearsal.pipeline) if recipe.columns else shop.given).graph
+    graph = (shop.packed(shop.model(rehearsal.pipeline)) if recipe.columns else shop.packed_given).graph
     cycles, flash_bytes, _ = c.estimate(graph)
     # Stored samples, and the splits of trees that are not boosted, grow with the data.
     kinds = Machine if hasattr(shop.estimator, "learning_rate") else Machine | Forest

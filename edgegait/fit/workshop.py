@@ -55,6 +55,10 @@ class Workshop(Refitter):
         graph, notes = packing.pack(model.graph, ranges)
         return replace(model, graph=graph, notes=(*model.notes, *notes))
 
+    @cached_property
+    def packed_given(self) -> Model:
+        return self.packed(self.given)
+
     def recipe(self, count: int, among: Sequence[int] | None = None) -> Recipe:
         """With the best features, up to this many."""
         among = tuple(range(self.width) if among is None else among)
@@ -77,11 +81,12 @@ class Workshop(Refitter):
             shifts = None if self.shifts is None else self.shifts[:samples, columns]
             yield from ranking.by_stability(table, y, lambda at: self._prices(columns[at])[columns], shifts)
 
-    def graph_of(self, column: int) -> Graph | None:
-        """The nodes that compute one feature, unless the caller does."""
-        front = self.front((column,))
-        is_ours = isinstance(front, GaitFeatures)
-        return catalogue.graph(front.rate_hz, front.window_samples, front.names) if is_ours else None
+    @cached_property
+    def feature_graphs(self) -> list[Graph]:
+        """The nodes that compute each feature. There are none if the caller computes them."""
+        if not isinstance(front := self._front, GaitFeatures):
+            return []
+        return [catalogue.graph(front.rate_hz, front.window_samples, [name]) for name in front.names]
 
     def _prices(self, chosen: np.ndarray) -> np.ndarray:
         """1 for any feature, and more for the share of cycles and bytes that its own nodes would add.
@@ -94,12 +99,11 @@ class Workshop(Refitter):
     @cached_property
     def _needs(self) -> tuple[np.ndarray, np.ndarray]:
         """Which nodes each feature needs, and each node's share of the whole model's cost."""
-        graphs = [self.graph_of(column) for column in range(self.width)]
-        own = [{node.name: node for node in graph.nodes[:-2]} if graph else {} for graph in graphs]
+        own = [{node.name: node for node in graph.nodes[:-2]} for graph in self.feature_graphs]
         nodes = {name: node for each in own for name, node in each.items()}
         if not nodes:
             return np.zeros((self.width, 0), bool), np.zeros(0)
         kernels = [candidates((node,))[0] for node in nodes.values()]
         costs = np.array([(kernel.cycles, kernel.flash_bytes) for kernel in kernels])
-        whole = np.array(c.estimate(self.packed(self.given).graph)[:2])
+        whole = np.array(c.estimate(self.packed_given.graph)[:2])
         return np.array([[name in each for name in nodes] for each in own]), (costs / whole).mean(1)

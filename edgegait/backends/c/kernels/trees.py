@@ -75,9 +75,13 @@ class _Stream:
         return sums
 
     @cached_property
+    def subtree_splits(self) -> np.ndarray:
+        return self.subtree_sums(np.ones(len(self.trees.features), int))
+
+    @cached_property
     def is_far(self) -> np.ndarray:
         first, second = self.trees.children.T
-        return (self.subtree_sums(np.ones(len(first), int))[np.maximum(first, -1)] > _MOST_COUNTED) & (second >= 0)
+        return (self.subtree_splits[np.maximum(first, -1)] > _MOST_COUNTED) & (second >= 0)
 
     @cached_property
     def split(self) -> Record:
@@ -94,7 +98,8 @@ class _Stream:
     @cached_property
     def jump(self) -> Record:
         """Its distance runs from the start of its split, or of itself if it heads a tree."""
-        splits, jumps = (self.subtree_sums(n)[self.trees.roots] for n in (1 + 0 * self.is_far, self.is_far.astype(int)))
+        roots = self.trees.roots
+        splits, jumps = self.subtree_splits[roots], self.subtree_sums(self.is_far.astype(int))[roots]
         longest_bytes = int((splits * self.split.size_bytes + (jumps + 1) * 2 * WORD_BYTES).max())
         return Record(leaf=self.split.fields["leaf"].bits, distance=longest_bytes.bit_length()).filled()
 
@@ -121,7 +126,8 @@ class _Stream:
             references[inner] = self.trees.children[references[inner], 0]
         return self.leaves.numbers[~references]
 
-    def encode(self) -> np.ndarray:
+    @cached_property
+    def encoded(self) -> np.ndarray:
         trees, far, (first, second) = self.trees, self.is_far, self.trees.children.T
         own = self.split.size_bytes + far * self.jump.size_bytes
         sizes = self.subtree_sums(own)
@@ -162,7 +168,7 @@ def forest(node: Node) -> Iterator[Kernel]:
     trees, rows = stream.trees, stream.leaves.rows
 
     def code(c: Unit, tuned: bool = False) -> str:
-        splits = c.table("splits", stream.encode())
+        splits = c.table("splits", stream.encoded)
         return c.render(
             "trees.forest",
             op=node.op,
