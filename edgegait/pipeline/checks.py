@@ -56,7 +56,7 @@ def source_equals_graph(job: Job, model: Model) -> None:
         return
     x = probes.spaced(job.splits.train.x, probes.count(model)) if job.splits else probes.probes(model, None)
     tolerance = _tolerance(model.graph)
-    if is_quantized and (model.origin == "ONNX" or not model.source_rounds_alike):
+    if is_quantized and not model.source_rounds_alike:
         tolerance = _OTHER_ROUNDING
     elif is_quantized and tolerance is _FLOAT:
         tolerance = _EXACT

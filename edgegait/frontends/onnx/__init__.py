@@ -23,7 +23,8 @@ Sizes = list[int | None]  # None for an axis of any size.
 
 
 def load(path: Path, input_shape: Shape | None = None) -> Model:
-    return _model(reading.parse(path.read_bytes(), path.parent), input_shape, None)
+    model = _model(reading.parse(path.read_bytes(), path.parent), input_shape, None)
+    return replace(model, source_rounds_alike=not model.graph.is_quantized)
 
 
 def to_model(content: bytes, input_shape: Shape | None = None, runtime: Runtime | None = None) -> Model:
