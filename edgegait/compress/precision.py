@@ -89,10 +89,9 @@ def with_encode(graph: Graph, ranges: Ranges, keep_float: Collection[str] = ()) 
         if isinstance(node.op, Reshape | Transpose):
             moved = builder.like(node, moved)
     coefficients = constant("encode.gain", gain), constant("encode.offset", offset)
-    copies = {entry: builder.add(Encode(), moved, *coefficients, output_name=f"{entry.name}:encoded")}
-    for node in graph.nodes[len(chain) :]:
-        copies[node.output] = builder.like(node, *(copies.get(tensor, tensor) for tensor in node.inputs))
-    return builder.finish(copies[graph.output]), ranges | {copies[entry].name: ranges[entry.name]}
+    encoded = builder.add(Encode(), moved, *coefficients, output_name=f"{entry.name}:encoded")
+    copies = builder.extend(graph.nodes[len(chain) :], {entry: encoded})
+    return builder.finish(copies[graph.output]), ranges | {encoded.name: ranges[entry.name]}
 
 
 def _input_scaling(graph: Graph, keep_float: Collection[str]) -> tuple[tuple[Node, ...], np.ndarray, np.ndarray]:

@@ -24,10 +24,8 @@ class Blindfold:
     def on_graph(self, graph: Graph) -> Graph:
         builder = Builder(graph.input.shape, graph.input.name)
         kept = builder.add(Multiply(), builder.input, constant("keep", self.keep), name="blindfold.keep")
-        copies = {graph.input: builder.add(Add(), kept, constant("fill", self.fill), name="blindfold.fill")}
-        for node in graph.nodes:
-            copies[node.output] = builder.like(node, *(copies.get(tensor, tensor) for tensor in node.inputs))
-        return builder.finish(copies[graph.output])
+        filled = builder.add(Add(), kept, constant("fill", self.fill), name="blindfold.fill")
+        return builder.finish(builder.extend(graph.nodes, {graph.input: filled})[graph.output])
 
 
 def blindfolds(model: Model, x: np.ndarray) -> Iterator[Blindfold]:

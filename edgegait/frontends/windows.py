@@ -7,19 +7,11 @@ import numpy as np
 
 from edgegait.frontends import limits
 from edgegait.frontends.emitter import Emitter, Refused
-from edgegait.ir import Shape, Tensor
-from edgegait.ops.common import Pads, Window, require
+from edgegait.ir import Tensor
+from edgegait.ops.common import Window
 from edgegait.ops.linear import Conv
 from edgegait.ops.movement import Concat
 from edgegait.ops.pooling import Pool
-
-
-def same_pads(extent: Shape, window: Window) -> Pads:
-    """The padding that gives ceil(size / stride) positions, with the odd sample at the end."""
-    require(min(window.strides) > 0, "strides must be positive")
-    axes = zip(extent, window.spans, window.strides, strict=True)
-    totals = (max(span - 1 - (size - 1) % stride, 0) for size, span, stride in axes)
-    return tuple((total // 2, total - total // 2) for total in totals)
 
 
 def _slide(emit: Emitter, x: Tensor, window: Window, step: Callable[[Tensor, Window], Tensor]) -> Tensor:

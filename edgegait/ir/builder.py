@@ -1,6 +1,6 @@
 """Making graphs, and making one graph from another."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
 from itertools import count
 
@@ -32,6 +32,13 @@ class Builder:
             output_name=node.output.name,
             quant=node.output.quant,
         )
+
+    def extend(self, nodes: Iterable[Node], given: Mapping[Tensor, Tensor]) -> dict[Tensor, Tensor]:
+        """Append another graph's nodes, which read `given` in place of its tensors. Returns those, and each output."""
+        copies = dict(given)
+        for node in nodes:
+            copies[node.output] = self.like(node, *(copies.get(tensor, tensor) for tensor in node.inputs))
+        return copies
 
     def finish(self, output: Tensor) -> Graph:
         """The graph that computes `output`, without the nodes that it does not need."""

@@ -77,6 +77,13 @@ class Window:
         require(min(positions) > 0, f"a window of {self.spans} does not fit an input of {extent}")
         return positions
 
+    def same_pads(self, extent: Shape) -> Pads:
+        """The padding that gives ceil(size / stride) positions, with the odd sample at the end."""
+        require(min(self.strides) > 0, "strides must be positive")
+        axes = zip(extent, self.spans, self.strides, strict=True)
+        totals = (max(span - 1 - (size - 1) % stride, 0) for size, span, stride in axes)
+        return tuple((total // 2, total - total // 2) for total in totals)
+
     def taps(self, x: Array, fill: float) -> Iterator[Array]:
         """For each place in the window, in row-major order, what it sees at every position."""
         positions, padded = self.positions(tuple(x.shape[1:-1])), pad(x, self.pads, fill)

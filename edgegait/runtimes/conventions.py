@@ -5,7 +5,7 @@ from typing import Literal
 from ai_edge_litert.schema_py_generated import ActivationFunctionType, BuiltinOperator, TensorType
 
 from edgegait.ir import Shape
-from edgegait.ops.common import RELU, UNBOUNDED, Bounds, Pads, Window
+from edgegait.ops.common import RELU, UNBOUNDED, Bounds
 from edgegait.spec import Record, Spec
 
 OPERATORS = {number: name for name, number in vars(BuiltinOperator).items() if name.isupper()}
@@ -33,10 +33,3 @@ class Metadata(Record):
     format_version: Literal[1] = 1
     spec: Spec
     encoding: Encoding | None = None
-
-
-def same_pads(window: Window, extent: Shape) -> Pads:
-    """SAME padding: one position for each stride, with any odd value at the end."""
-    axes = zip(extent, window.spans, window.strides, strict=True)
-    totals = [max((size - 1) // stride * stride + span - size, 0) for size, span, stride in axes]
-    return tuple((total // 2, total - total // 2) for total in totals)

@@ -15,7 +15,6 @@ from edgegait.ops.common import Window
 from edgegait.ops.linear import Conv, Dense
 from edgegait.ops.pooling import AveragePool, MaxPool
 from edgegait.ops.recurrent import Gru, Lstm
-from edgegait.runtimes.conventions import same_pads
 
 _POINT = Window((1, 1), (1, 1), (1, 1), ((0, 0), (0, 0)))
 _LITERT_MAX_CELL_EXPONENT = -9
@@ -30,7 +29,7 @@ def _as_image(x: Value, source: Tensor, window: Window) -> tuple[Value, Window]:
 
 def _padding(window: Window, extent: Shape) -> int | None:
     """The kind of padding that puts every window in the same place, if there is one."""
-    for kind, pads in ((schema.Padding.VALID, _POINT.pads), (schema.Padding.SAME, same_pads(window, extent))):
+    for kind, pads in ((schema.Padding.VALID, _POINT.pads), (schema.Padding.SAME, window.same_pads(extent))):
         starts_agree = all(ours[0] == theirs[0] for ours, theirs in zip(window.pads, pads, strict=True))
         fits = all(size + sum(pad) >= span for size, pad, span in zip(extent, pads, window.spans, strict=True))
         if starts_agree and fits and replace(window, pads=pads).positions(extent) == window.positions(extent):
@@ -119,7 +118,7 @@ def _average_pool(op: AveragePool, node: Node, x: Value) -> Value:
         return _pool("AVERAGE_POOL_2D", x, window)
     # Explicit padding would count in the average. Pool at every position instead, and keep those that are wanted.
     everywhere = replace(window, strides=(1, 1))
-    everywhere = replace(everywhere, pads=same_pads(everywhere, extent))
+    everywhere = replace(everywhere, pads=everywhere.same_pads(extent))
     kept = {}
     for axis, (count, stride) in enumerate(zip(window.positions(extent), window.strides, strict=True)):
         first = everywhere.pads[axis][0] - window.pads[axis][0]

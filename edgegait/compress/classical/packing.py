@@ -97,15 +97,7 @@ def _quantize_dense_layers(graph: Graph, ranges: Ranges, keep_float: Collection[
     quantized = ptq.quantize(network, ranges, [node.name for node in network.nodes if node.name in keep_float])
 
     builder = Builder(graph.input.shape, graph.input.name)
-    copies = {graph.input: builder.input}
-
-    def copy(nodes: tuple[Node, ...]) -> None:
-        for node in nodes:
-            copies[node.output] = builder.like(node, *(copies.get(tensor, tensor) for tensor in node.inputs))
-
-    copy(graph.nodes[:start])
-    copies[quantized.input] = copies[entry]
-    copy(quantized.nodes)
-    copies[last.output] = copies[quantized.output]
-    copy(graph.nodes[start + len(network.nodes) :])
+    copies = builder.extend(graph.nodes[:start], {graph.input: builder.input})
+    copies[last.output] = builder.extend(quantized.nodes, {quantized.input: copies[entry]})[quantized.output]
+    copies = builder.extend(graph.nodes[start + len(network.nodes) :], copies)
     return verify(builder.finish(copies[graph.output]))

@@ -21,11 +21,10 @@ def by_stability(table: np.ndarray, y: np.ndarray, price: Price, shifts: np.ndar
     a person's sessions, which widens the class. `shifts` are changes to the features that leave the class the same, and
     widen every class too.
     """
-    classes = _codes(y if y.dtype.kind != "f" else _bands(y))
+    classes = codes(y if y.dtype.kind != "f" else _bands(y))
     # Classes weigh alike, so that an authenticator's owner counts as much as all impostors.
     weights = 1 / np.bincount(classes)[classes]
-    spread = table.std(0, dtype=float)
-    spread[spread == 0] = 1
+    spread = spreads(table)
     standard = table / spread
     noise = standard[:0] if shifts is None else shifts / spread / np.sqrt(len(shifts))
     overall = about_means(standard, 0 * classes, weights) / np.sqrt(classes.max() + 1)
@@ -64,7 +63,13 @@ def by_mutual_information(table: np.ndarray, y: np.ndarray, seed: int) -> Iterat
     yield from kept[np.argsort(-information, kind="stable")].tolist()
 
 
-def _codes(values: np.ndarray) -> np.ndarray:
+def spreads(table: np.ndarray) -> np.ndarray:
+    """What standardises each column. A constant one is left as it is."""
+    deviations = table.std(0, dtype=float)
+    return np.where(deviations > 0, deviations, 1)
+
+
+def codes(values: np.ndarray) -> np.ndarray:
     return np.unique(values, return_inverse=True)[1]
 
 

@@ -3,7 +3,7 @@
 import numpy as np
 from scipy.fft import dct
 
-from edgegait.compress.classical.ranking import RIDGE, about_means
+from edgegait.compress.classical.ranking import RIDGE, about_means, codes, spreads
 from edgegait.features.pipelines import Projection
 
 
@@ -12,9 +12,7 @@ def whitening(table: np.ndarray, shifts: np.ndarray, groups: np.ndarray) -> Proj
 
     It keeps the mean squared distance between samples, so a kernel's width keeps its meaning.
     """
-    spread = table.std(0, dtype=float)
-    spread[spread == 0] = 1
-    numbers = np.unique(groups, return_inverse=True)[1]
+    spread, numbers = spreads(table), codes(groups)
     standard, evenly = table / spread, np.full(len(table), 1 / len(table))
     nuisance = np.concatenate([about_means(standard, numbers, evenly), shifts / spread * np.sqrt(evenly)[:, None]])
     variances, axes = np.linalg.eigh(nuisance.T @ nuisance)

@@ -16,7 +16,7 @@ from edgegait.ops.linear import Conv, Dense
 from edgegait.ops.movement import Transpose
 from edgegait.ops.pooling import AveragePool, MaxPool
 from edgegait.ops.recurrent import Lstm
-from edgegait.runtimes.conventions import FUSED_BOUNDS, same_pads
+from edgegait.runtimes.conventions import FUSED_BOUNDS
 
 HYBRID_NOTE = "The file has int8 weights and float activations, so it is read as a float model with those weights."
 
@@ -59,7 +59,7 @@ def _slide(layer: Layer, size: Shape, dilations: Shape) -> tuple[Tensor, Window]
     strides = (layer.options.strideH, layer.options.strideW)
     window = Window(size, strides, dilations, layer.operator.pads or ((0, 0), (0, 0)))
     if layer.options.padding == schema.Padding.SAME:
-        window = replace(window, pads=same_pads(window, tuple(extent)))
+        window = replace(window, pads=window.same_pads(tuple(extent)))
     padded = (length + sum(pads) for length, pads in zip(extent, window.pads, strict=True))
     limits.check_shape(f"the padded input of {layer.name}", (*padded, channels))
     for flat, kept in ((0, 1), (1, 0)):

@@ -157,10 +157,7 @@ def _joined(network: Graph, head: Graph) -> Graph:
     builder = Builder(network.input.shape, network.input.name)
     last = builder.input
     for graph in network, head:
-        copies = {graph.input: last}
-        for node in graph.nodes:
-            copies[node.output] = builder.like(node, *(copies.get(tensor, tensor) for tensor in node.inputs))
-        last = copies[graph.output]
+        last = builder.extend(graph.nodes, {graph.input: last})[graph.output]
     return passes.optimize(verify(builder.finish(last)))
 
 

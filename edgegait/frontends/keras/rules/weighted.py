@@ -40,7 +40,7 @@ def _window(layer: Any, x: Tensor) -> Window:
     window = Window(tuple(size), tuple(layer.strides), tuple(dilations), ((0, 0),) * len(size))
     if layer.padding == "causal":
         return replace(window, pads=((window.spans[0] - 1, 0),))
-    return replace(window, pads=windows.same_pads(x.shape[1:-1], window)) if layer.padding == "same" else window
+    return replace(window, pads=window.same_pads(x.shape[1:-1])) if layer.padding == "same" else window
 
 
 def _depthwise_filters(kernel: Any) -> np.ndarray:

@@ -21,7 +21,7 @@ def _window(
     window = Window(tuple(kernel_shape), tuple(strides or ones), tuple(dilations or ones), tuple(map(tuple, explicit)))
     if not auto_pad.startswith("SAME"):
         return window
-    upper = windows.same_pads(extent, window)
+    upper = window.same_pads(extent)
     return replace(window, pads=tuple((after, before) for before, after in upper) if "LOWER" in auto_pad else upper)
 
 
