@@ -10,7 +10,7 @@ from typing import Any
 import click
 
 from edgegait import __version__
-from edgegait.cli._process import Terminated, outlive_closed_pipes, unwinding_on_termination
+from edgegait.cli._process import Terminated, collect_garbage_seldom, outlive_closed_pipes, unwinding_on_termination
 from edgegait.errors import CheckError, EdgegaitError
 
 
@@ -23,6 +23,7 @@ class _Commands(click.Group):
 
     def main(self, *args: Any, **options: Any) -> Any:
         outlive_closed_pipes()
+        collect_garbage_seldom()
         return super().main(*args, **options)
 
     def invoke(self, ctx: click.Context) -> Any:

@@ -1,5 +1,7 @@
-"""What a command does when its reader goes away, or when it is told to stop."""
+"""How a command's process behaves: when its reader goes away, when it is told to stop, and how it collects garbage."""
 
+import atexit
+import gc
 import io
 import signal
 import sys
@@ -29,6 +31,12 @@ def unwinding_on_termination() -> Iterator[None]:
                 if number.name in ("SIGTERM", "SIGHUP") and signal.getsignal(number) == signal.SIG_DFL:
                     restore.callback(signal.signal, number, signal.signal(number, _terminate))
         yield
+
+
+def collect_garbage_seldom() -> None:
+    """Python's defaults spend a tenth of a short compile in looking through modules and plans that stay alive."""
+    gc.set_threshold(300_000)
+    atexit.register(gc.freeze)
 
 
 class _Pipe(io.FileIO):

@@ -4,8 +4,6 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.sparse import coo_array
-from scipy.sparse.csgraph import connected_components
 
 from edgegait.ir import Graph, Node, Tensor
 from edgegait.ops.linear import Conv
@@ -32,7 +30,7 @@ def follow(graph: Graph, *, carries: Test, reads: Test, writes: Test, frees_outp
     for source in graph.sources:
         numbers[source] = count + np.arange(source.width)
         count += source.width
-    pinned, ties = list(numbers.values()), [np.zeros((2, 0), int)]
+    pinned, ties = list(numbers.values()), []
     for node in graph.nodes:
         inputs = [numbers[tensor] for tensor in node.activations]
         if carries(node) and (carried := node.op.channel_sources(node, inputs)):
@@ -43,12 +41,17 @@ def follow(graph: Graph, *, carries: Test, reads: Test, writes: Test, frees_outp
         count += node.output.width
         pinned += [] if reads(node) else inputs
         pinned += [] if writes(node) else [numbers[node.output]]
-    pairs = np.concatenate(ties, axis=1)
-    groups, group = connected_components(coo_array((np.ones(pairs.shape[1]), tuple(pairs)), (count, count)))
+    groups, group = _joined(np.concatenate(ties, axis=1), count) if ties else (count, np.arange(count))
     pinned += [numbers[each.next] for each in graph.feedback]
     pinned += [] if frees_outputs else [numbers[tensor] for tensor in graph.outputs]
     free = ~np.isin(np.arange(groups), group[np.concatenate(pinned)])
     return Channels({tensor: group[old] for tensor, old in numbers.items()}, free)
+
+
+def _joined(pairs: np.ndarray, count: int) -> tuple[int, np.ndarray]:
+    from scipy.sparse import coo_array, csgraph  # It is slow to load.
+
+    return csgraph.connected_components(coo_array((np.ones(pairs.shape[1]), tuple(pairs)), (count, count)))
 
 
 def cell_name(node: Node) -> str:

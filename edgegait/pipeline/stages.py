@@ -27,6 +27,7 @@ from edgegait.pipeline.deployment import Deployment
 from edgegait.pipeline.job import Given, Job
 from edgegait.pipeline.options import Options, default_name
 from edgegait.report.record import Report
+from edgegait.runtimes.tflite import sharing_a_child
 
 
 class Build(NamedTuple):
@@ -52,8 +53,9 @@ def build(source: Any, options: Options) -> Build:
     name = options.name or default_name(source)
     job, given = Job(name, _path(source), options, Board.of(options, name)), None
     try:
-        given = _load(source, options)
-        report, files = _compile(job, given)
+        with sharing_a_child():
+            given = _load(source, options)
+            report, files = _compile(job, given)
     except UnsupportedError as error:
         report, files = reporting.unsupported(job, given, error.refusals), {}
     files |= reporting.renderings(report)

@@ -7,6 +7,7 @@ from markupsafe import Markup
 
 from edgegait.report import outline, words
 from edgegait.report.record import Report
+from edgegait.templating import TemplateCache
 
 
 @cache
@@ -14,6 +15,7 @@ def environment(*packages: str) -> jinja2.Environment:
     """With these templates, and those of other packages, which may extend base.html and import blocks.html."""
     templates = jinja2.Environment(
         loader=jinja2.ChoiceLoader([jinja2.PackageLoader(package) for package in (*packages, "edgegait.report")]),
+        bytecode_cache=TemplateCache(__file__),
         autoescape=True,
         undefined=jinja2.StrictUndefined,
         trim_blocks=True,

@@ -16,7 +16,12 @@ class Entry(BaseModel):
     """Unknown keys are ignored, so that a release may add some within one schema."""
 
     model_config = ConfigDict(
-        frozen=True, use_attribute_docstrings=True, serialize_by_alias=True, validate_by_name=True, allow_inf_nan=False
+        frozen=True,
+        use_attribute_docstrings=True,
+        serialize_by_alias=True,
+        validate_by_name=True,
+        allow_inf_nan=False,
+        defer_build=True,
     )
 
 

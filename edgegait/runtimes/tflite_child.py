@@ -1,9 +1,8 @@
-"""The child process of `runtimes.tflite`: reads a job from a file, and replaces it with the results."""
+"""The child process of `runtimes.tflite`: it answers each job on its standard input, and ends at a failure."""
 
+import os
 import pickle
-import sys
 from collections.abc import Iterator
-from pathlib import Path
 
 import flatbuffers
 import numpy as np
@@ -52,8 +51,20 @@ def litert(content: bytes, inputs: Arrays, tensors: tuple[int, ...], steps: int)
         yield [interpreter.get_tensor(index) for index in tensors or [result["index"] for result in results]]
 
 
+def main() -> None:
+    # A copy of the pipe stays open until the process has ended, so the log is complete when the parent reads it.
+    jobs, answers = os.fdopen(0, "rb"), os.fdopen(os.dup(1), "wb", closefd=False)
+    os.dup2(os.open(os.devnull, os.O_WRONLY), 1)  # The runtimes may print.
+    while jobs.peek(1):
+        log, runtime, *arguments = pickle.load(jobs)
+        with log.open("wb") as file:
+            os.dup2(file.fileno(), 2)
+        samples = globals()[runtime](*arguments)
+        results = [np.stack(values) for values in zip(*samples, strict=True)]
+        os.dup2(1, 2)  # Windows cannot delete an open file.
+        pickle.dump(results, answers)
+        answers.flush()
+
+
 if __name__ == "__main__":
-    job = Path(sys.argv[1])
-    runtime, *arguments = pickle.loads(job.read_bytes())
-    samples = globals()[runtime](*arguments)
-    job.write_bytes(pickle.dumps([np.stack(values) for values in zip(*samples, strict=True)]))
+    main()

@@ -17,6 +17,7 @@ from edgegait.cores import CORTEX_M4, Core
 from edgegait.domains import imu
 from edgegait.ir import Node
 from edgegait.ir.fixedpoint import sigmoid_table
+from edgegait.templating import TemplateCache
 
 WITH_FPU, WITHOUT_FPU = frozenset({"tuned with FPU"}), frozenset({"tuned without FPU"})
 TUNED, PORTABLE = WITH_FPU | WITHOUT_FPU, frozenset({"portable"})
@@ -31,6 +32,7 @@ _CONDITIONS = {
 
 TEMPLATES = jinja2.Environment(
     loader=jinja2.PackageLoader("edgegait.backends.c"),
+    bytecode_cache=TemplateCache(__file__),
     undefined=jinja2.StrictUndefined,
     line_statement_prefix="%",
     keep_trailing_newline=True,
