@@ -132,6 +132,16 @@ def test_onnxs_dft(tmp_path, axis, length, onesided):
     assert np.allclose(evaluate(model.graph, x), np.stack([z.real, z.imag], -1), atol=1e-4)
 
 
+@pytest.mark.parametrize("onesided", [0, 1])
+def test_a_long_dft_is_an_fft(tmp_path, onesided):
+    node = helper.make_node("DFT", ["x", "length"], ["y"], axis=1, onesided=onesided)
+    graph = optimized(onnx_file(tmp_path / "dft.onnx", [node], [1, 200, 2, 1], length=256)).graph
+    x = np.random.default_rng(0).normal(size=(2, 200, 2, 1)).astype(np.float32)
+    z = (np.fft.rfft if onesided else np.fft.fft)(x[..., 0], 256, 1)
+    assert "STFT" in [node.op.title for node in graph.nodes]
+    np.testing.assert_allclose(evaluate(graph, x), np.stack([z.real, z.imag], -1), atol=1e-4)
+
+
 @pytest.mark.parametrize("options", [{}, {"sequence_length": 101, "window": "hamming", "mag_exp": 1, "top_db": 30}])
 def test_keras_mel_spectrogram(package, options):
     package("tensorflow")

@@ -7,7 +7,6 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
 from edgegait.errors import Refused
-from edgegait.frontends import limits
 from edgegait.frontends.emitter import Value
 from edgegait.frontends.onnx.registry import OnnxLayer, rule
 from edgegait.ir import Shape, Tensor, constant
@@ -83,24 +82,6 @@ def attention(
     scores = layer.binary(Add(), scores, offsets) if np.any(offsets) else scores
     result = product(layer, layer.add(Softmax(), scores), values)
     return layer.reshape(layer.move_axis(result, 1, 2), (*result.shape[:3:2], -1)) if is_joined else result
-
-
-@rule("DFT")
-def fourier(
-    layer: OnnxLayer, x: Tensor, dft_length: Any = None, axis: Any = None, inverse: int = 0, onesided: int = 0
-) -> Tensor:
-    """As a dense layer, which suits the lengths at which models correlate. The last axis holds (real, imaginary)."""
-    axis = normalize_axis_index((1 if layer.opset < 20 else -2) if axis is None else int(axis), len(x.shape))
-    size, parts, gives_reals = x.shape[axis], x.shape[-1], inverse and onesided
-    length = int(dft_length) if dft_length is not None else 2 * (size - 1) if gives_reals else size
-    limits.check_shape(layer.name, (size * parts, 2 * length))
-    impulses = np.eye(size * parts).reshape(-1, size, parts) @ np.array([1, 1j][:parts])
-    transform = getattr(np.fft, "i" * inverse + "r" * onesided + "fft")
-    spectra = transform(impulses.real if onesided and not inverse else impulses, length)
-    responses = spectra[..., None] if gives_reals else np.stack([spectra.real, spectra.imag], -1)
-    moved = layer.move_axis(x, axis, -2)
-    result = layer.dense(layer.reshape(moved, (*moved.shape[:-2], -1)), responses.reshape(len(responses), -1).T)
-    return layer.move_axis(layer.reshape(result, (*moved.shape[:-2], *responses.shape[1:])), -2, axis)
 
 
 @rule("TopK")

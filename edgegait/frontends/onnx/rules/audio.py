@@ -1,4 +1,4 @@
-"""Fourier transforms of real signals. A complex number has a last axis of 2, and a real one of 1."""
+"""Fourier transforms. A complex number has a last axis of 2, and a real one of 1."""
 
 from typing import Any
 
@@ -6,11 +6,14 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
 from edgegait.errors import Refused
+from edgegait.frontends import limits
 from edgegait.frontends.onnx.registry import OnnxLayer, rule
 from edgegait.ir import Tensor
 from edgegait.ops.arithmetic import Multiply
 from edgegait.ops.audio import Stft
 from edgegait.ops.common import require
+
+_SHORTEST_FFT = 256  # From here, even int8 weights of a dense transform would take over 64 KiB.
 
 
 def _real(layer: OnnxLayer, x: Tensor) -> Tensor:
@@ -42,13 +45,27 @@ def stft(
 def dft(
     layer: OnnxLayer, x: Tensor, dft_length: Any = None, axis: Any = None, inverse: int = 0, onesided: int = 0
 ) -> Tensor:
-    if inverse:
-        raise Refused("it is an inverse transform")
     stated = (-2 if layer.opset >= 20 else 1) if axis is None else int(np.ravel(axis)[0])
     axis = normalize_axis_index(stated, len(x.shape))
-    signals = layer.move_axis(_real(layer, x), axis, -1)
-    length = signals.width if dft_length is None else int(np.ravel(dft_length)[0])
-    signals = layer.take(signals, -1, range(min(length, signals.width)))
+    x = layer.move_axis(x, axis, -2)
+    size, parts = x.shape[-2:]
+    usual_length = 2 * (size - 1) if inverse and onesided else size
+    length = usual_length if dft_length is None else int(np.ravel(dft_length)[0])
+    if inverse or parts > 1 or length < _SHORTEST_FFT or length.bit_count() > 1:
+        return layer.move_axis(_as_dense(layer, x, length, inverse, onesided), -2, axis)
+    signals = layer.take(_real(layer, x), -1, range(min(length, size)))
     spectrum = layer.add(Stft(length, signals.width), signals, np.ones(signals.width))
     spectrum = layer.reshape(spectrum, (*signals.shape[:-1], -1, 2))
     return layer.move_axis(spectrum if onesided else _two_sided(layer, spectrum, length), -2, axis)
+
+
+def _as_dense(layer: OnnxLayer, x: Tensor, length: int, inverse: int, onesided: int) -> Tensor:
+    """That suits the lengths at which models correlate, and has an int8 form."""
+    size, parts = x.shape[-2:]
+    limits.check_shape(layer.name, (size * parts, 2 * length))
+    impulses = np.eye(size * parts).reshape(-1, size, parts) @ np.array([1, 1j][:parts])
+    transform = getattr(np.fft, "i" * inverse + "r" * onesided + "fft")
+    spectra = transform(impulses.real if onesided and not inverse else impulses, length)
+    responses = spectra[..., None] if inverse and onesided else np.stack([spectra.real, spectra.imag], -1)
+    result = layer.dense(layer.reshape(x, (*x.shape[:-2], -1)), responses.reshape(len(responses), -1).T)
+    return layer.reshape(result, (*x.shape[:-2], *responses.shape[1:]))
