@@ -9,6 +9,7 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, redirect_stderr, redirect_stdout
 
 NEEDS_SHAPE = "the shape of one sample is needed: pass --input-shape (such as 100,6), or --data with an .npz"
+BUILD_IT = "build that layer from those in docs/operators.md"
 NEEDS_TRUST = "so opening it could run code. If you trust its author, pass --trust"
 
 

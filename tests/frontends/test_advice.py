@@ -1,168 +1,103 @@
-"""Each refusal's advice, followed. A model is refused with it, and the model that it asks for is read."""
+"""Each refusal's advice, followed: a model is refused with it, and the model that it asks for compiles.
 
-import numpy as np
+The tables in `advice/` hold the cases, each under a pattern for its message. A case is given the way to go: 0 for the
+refused model, 1 for the advice followed and, where the pattern quotes an "or", 2 for the other choice. It returns the
+model, perhaps with options.
+"""
+
+import inspect
+import re
+import tomllib
+from pathlib import Path
+
 import onnx
 import pytest
-from onnx import helper
-from onnxruntime import quantization
-from torch import nn
 
 from edgegait import frontends
-from edgegait.errors import UnsupportedError
+from edgegait.backends import c
+from edgegait.errors import EdgegaitError, InputError
 from edgegait.frontends.messages import quietly
-from tests.frontends.strangers import Net
-from tests.frontends.support import assert_means, exported, handmade, node, randomised, samples, titles
-from tests.frontends.test_qdq import Feed
+from tests.frontends import test_tflite_converter as converter
+from tests.frontends.advice.in_source import advice_in, all_advice
+from tests.frontends.support import assert_means, samples
+
+FAMILIES = "onnx", "pytorch", "keras", "tflite", "estimators"
+TABLES = [pytest.importorskip(f"tests.frontends.advice.of_{name}", exc_type=ImportError) for name in FAMILIES]
+CASES = {pattern: case for table in TABLES for pattern, case in table.CASES.items()}
+NOTES = ["Give a category by its code"]  # For the report of a model that compiles.
 
 
-def follows(advice, refused, mended, options=None, **shared):
-    with pytest.raises(UnsupportedError, match=advice):
-        frontends.load(refused, **shared)
-    model = frontends.load(mended, **shared, **(options or {}))
-    x = samples(model.graph.zeros().shape[1:])
-    return assert_means(model, x, model.source(x))
+def written(name, content):
+    Path(name).write_bytes(content)
+    return name
 
 
-def of(shape, *nodes, **settings):
-    return handmade(shape, list(nodes), **settings)
+def loaded(case, way):
+    with quietly():
+        made = case(way)
+    source, options = made if isinstance(made, tuple) else (made, {})
+    if isinstance(source, onnx.ModelProto):
+        source = written("m.onnx", source.SerializeToString())
+    elif isinstance(source, bytes):
+        source = written("m.tflite", source)
+    return frontends.load(source, **options)
 
 
-def with_input(proto, name, shape, element_type=onnx.TensorProto.FLOAT):
-    proto.graph.input.append(helper.make_tensor_value_info(name, element_type, shape))
-    return proto
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("pattern", CASES)
+def test_following_advice_gives_a_model_that_compiles(pattern, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    with pytest.raises(EdgegaitError, match=pattern):
+        loaded(CASES[pattern], 0)
+    for way in (1, 2) if " or " in pattern else (1,):
+        model = loaded(CASES[pattern], way)
+        x = abs(samples(model.graph.zeros().shape[1:])) % 2  # Some inputs are indices.
+        assert not c.refusals(assert_means(model, x, model.source(x)))
 
 
-def branch(condition):
-    def arm(operator):
-        result = helper.make_tensor_value_info(operator, onnx.TensorProto.FLOAT, None)
-        return helper.make_graph([node(operator, "x", operator)], operator, [], [result])
-
-    return node("If", condition, "y", then_branch=arm("Relu"), else_branch=arm("Neg"))
-
-
-def rnn(inputs="x w w", **attributes):
-    inputs = [name.strip("-") for name in inputs.split()]
-    return helper.make_node("RNN", inputs, ["y"], hidden_size=2, **attributes)
+def test_the_extra_that_is_named_brings_tensorflow(tmp_path, monkeypatch):
+    monkeypatch.setattr("edgegait.frontends.keras.find_spec", lambda name: None)
+    (tmp_path / "m.keras").write_text("model")
+    with pytest.raises(InputError, match="needs TensorFlow: pip install") as raised:
+        frontends.load(tmp_path / "m.keras")
+    extras = tomllib.loads((Path(__file__).parents[2] / "pyproject.toml").read_text())["project"][
+        "optional-dependencies"
+    ]
+    assert any(each.startswith("tensorflow") for each in extras[re.search(r"edgegait\[(\w+)\]", str(raised.value))[1]])
 
 
-ONES, SQUARE = np.ones((1, 2, 2)) / 2, np.arange(9.0).reshape(3, 3)
-POSITIVE = node("ReduceSum", "x", "sum"), node("Greater", "sum zero", "positive")
-SWITCHED = with_input(of([1, 3], branch("flag")), "flag", [], onnx.TensorProto.BOOL)
-SHAPED = with_input(of([1, 4], node("Reshape", "x to", "y")), "to", [2], onnx.TensorProto.INT64)
-ONNX = {
-    "pass --fix-input; or": (SWITCHED, SWITCHED, {"fix_input": "flag=true"}),
-    "never changes, pass --fix-input": (SHAPED, SHAPED, {"fix_input": "to=2,2"}),
-    "compute both branches, and use Where": (
-        of([1, 3], *POSITIVE, branch("positive"), zero=0.0),
-        of(
-            [1, 3],
-            *POSITIVE,
-            node("Relu", "x", "a"),
-            node("Neg", "x", "b"),
-            node("Where", "positive a b", "y"),
-            zero=0.0,
-        ),
-    ),
-    "export the model in float32": (
-        of([1, 3], node("Abs", "x", "y"), element_type=10),
-        of([1, 3], node("Abs", "x", "y")),
-    ),
-    "use products": (
-        of([1, 2], node("Pow", "x p", "y"), p=[1.0, 2]),
-        of([1, 2], node("Where", "m x one", "z"), node("Mul", "x z", "y"), m=[False, True], one=1.0),
-    ),
-    "fold one axis into the channels": (
-        of([1, 1, 2, 3, 3], node("Conv", "x w", "y"), w=np.ones((1, 1, 2, 2, 2))),
-        of([1, 2, 3, 3], node("Conv", "x w", "y"), w=np.ones((1, 2, 2, 2))),
-    ),
-    "train it with sigmoid, hard sigmoid, tanh or ReLU": (
-        of([3, 1, 2], rnn(activations=["Softsign"]), w=ONES),
-        of([3, 1, 2], rnn(activations=["Relu"]), w=ONES),
-    ),
-    "use windows of one length": (
-        of([3, 1, 2], rnn("x w w - n"), w=ONES, n=np.int32([2])),
-        of([2, 1, 2], rnn("x w w - n"), w=ONES, n=np.int32([2])),
-    ),
-    "pick the diagonal by its indices": (
-        of([1, 3, 3], node("Einsum", "x", "y", equation="bii->bi")),
-        of([1, 3, 3], node("Flatten", "x", "flat"), node("Gather", "flat at", "y", axis=1), at=[0, 4, 8]),
-    ),
-    "export the model in evaluation mode": (
-        of([1, 3], node("Dropout", "x half mode", "y"), half=0.5, mode=True),
-        of([1, 3], node("Dropout", "x half mode", "y"), half=0.5, mode=False),
-    ),
-    r"write it as exp\(x": (
-        of([1, 3], node("Pow", "base x", "y"), base=0.0),
-        of([1, 3], node("Mul", "x log", "z"), node("Exp", "z", "y"), log=0.7),
-    ),
-    r"give the exact sizes, \[4, 4\]": tuple(
-        of([1, 1, 2, 2], helper.make_node("Resize", ["x", "", "", "to"], ["y"], axes=[2, 3], **policy), to=to, opset=19)
-        for policy, to in (({"keep_aspect_ratio_policy": "not_larger"}, [4, 6]), ({}, [4, 4]))
-    ),
-    "export the model without it": tuple(
-        of([1, 1, 4], node("MaxPool", "x", "y at", kernel_shape=[2]), last)
-        for last in (node("Cast", "at", "z", to=1), node("Identity", "y", "z"))
-    ),
+# These tests follow theirs beside what else they check.
+ELSEWHERE = {
+    "needs TensorFlow: pip install": test_the_extra_that_is_named_brings_tensorflow,
+    "open size; convert the model with a batch size of 1": converter.test_keras_3_loops_become_recurrent_layers,
+    "give the loop a fixed number of turns": converter.test_following_the_advice_of_a_refusal_gives_the_same_function,
+    "no such operator; build that layer": converter.test_following_the_advice_of_a_refusal_gives_the_same_function,
+    "choose the new state with tf": converter.test_state_that_a_branch_changes_is_refused_until_where_chooses_it,
+    "convert it with a fixed one": converter.test_an_open_length_is_refused_until_it_is_fixed,
 }
 
 
-@pytest.mark.parametrize("advice", ONNX)
-def test_onnx(tmp_path, advice):
-    for name, proto in zip(("refused.onnx", "mended.onnx"), ONNX[advice], strict=False):
-        onnx.save(proto, tmp_path / name)
-    follows(advice, tmp_path / "refused.onnx", tmp_path / "mended.onnx", *ONNX[advice][2:])
+def unfollowed(advice):
+    """A pattern that fits several places counts for none of them."""
+    fits = ([text for text in advice if re.search(pattern, text)] for pattern in (*CASES, *ELSEWHERE, *NOTES))
+    return advice - {texts[0] for texts in fits if len(texts) == 1}
 
 
-def test_a_file_that_is_quantized_dynamically(tmp_path):
-    (plain := tmp_path / "float.onnx").write_bytes(exported(nn.Linear(4, 3), (1, 4)))
-    with quietly():
-        quantization.quantize_dynamic(plain, tmp_path / "dynamic.onnx")
-        quantization.quantize_static(plain, tmp_path / "static.onnx", Feed(samples((4,), 20)))
-    follows("quantize it statically, or compile the float model", tmp_path / "dynamic.onnx", plain)
-    assert frontends.load(tmp_path / "static.onnx").graph.is_quantized
+def test_all_advice_is_followed():
+    assert all(pattern in inspect.getsource(test) for pattern, test in ELSEWHERE.items())
+    assert not unfollowed(all_advice())
 
 
-def test_a_module_that_hides_its_state():
-    def hidden(m, x):
-        m.total = m.total + x
-        return m.total * 2
-
-    class Open(nn.Module):
-        def forward(self, x, total):
-            return (total + x) * 2, total + x
-
-    options = {"state": "total=output1", "input_shape": [(3,), (3,)]}
-    with pytest.raises(UnsupportedError, match="an argument and a result, and join the two with --state"):
-        frontends.load(Net(hidden, total=0), input_shape=3)
-    x = samples((5, 3))
-    assert_means(frontends.load(Open(), **options), x, 2 * x.cumsum(1))
-
-
-KERAS = {
-    "train it with another, such as relu or tanh": lambda L, mended: [L.GRU(2, "tanh" if mended else "mish")],
-    "train it with rms_scaling=False": lambda L, mended: [L.LayerNormalization(rms_scaling=not mended)],
-    "save it with the float32 policy": lambda L, mended: [L.Dense(2, dtype="float32" if mended else "float16")],
-    "move it after the last layer that needs the mask": lambda L, mended: [
-        L.Masking(),
-        *[L.Softmax(), L.GlobalAveragePooling1D()][:: -1 if mended else 1],
+@pytest.mark.parametrize(
+    "source",
+    [
+        'raise Refused("it is odd", "straighten it")',
+        'raise UnsupportedError(Refusal(name, "Input", reason, "straighten it"))',
+        'raise InputError(f"{path} is odd; save it once more")',
+        'raise InputError(f"{path} is odd, {NEEDS_TRUST}")\nNEEDS_TRUST = "so. If you trust its author, pass --trust"',
+        'def problems():\n    yield "it is odd", "straighten it"',
+        'remedy = "straighten it"\ndef f():\n    raise Refused("it is odd", remedy)',
     ],
-    "put it before the Masking layer": lambda L, mended: [L.Masking(), L.Lambda(abs)][:: -1 if mended else 1],
-    "put Cropping2D or ZeroPadding2D before a plain Resizing": lambda L, mended: [
-        L.Reshape((4, 3, 1)),
-        L.Cropping2D(((0, int(mended)), (0, 0))),
-        L.Resizing(2, 2, crop_to_aspect_ratio=not mended),
-    ],
-}
-
-
-@pytest.mark.parametrize("advice", KERAS)
-def test_keras(keras, advice):
-    with quietly():
-        models = [keras.Sequential([keras.Input((4, 3)), *KERAS[advice](keras.layers, each)]) for each in (False, True)]
-    follows(advice, *map(randomised, models))
-
-
-def test_a_recurrent_layer_that_the_converter_cannot_take(keras, tmp_path):
-    model = keras.Sequential([keras.Input((4, 3)), keras.layers.GRU(2)])
-    model.export(tmp_path / "saved", verbose=False), model.save(tmp_path / "m.keras")
-    assert titles(follows("save it as a .keras file", tmp_path / "saved", tmp_path / "m.keras")) == ["Gru"]
+)
+def test_new_advice_is_noticed(source):
+    assert len(unfollowed(advice_in(source))) == 1

@@ -138,7 +138,7 @@ def traced(tf, function, *shapes, samples=None, variable=None):
     return converter.convert()
 
 
-def test_keras_3_loops_become_recurrent_layers_once_the_batch_size_is_fixed(tf, tmp_path):
+def test_keras_3_loops_become_recurrent_layers(tf, tmp_path):
     tf.keras.utils.set_random_seed(0)
     layers, biased = tf.keras.layers, {"bias_initializer": "random_normal", "return_sequences": True}
     stack = layers.Bidirectional(layers.GRU(3, **biased)), layers.LSTM(4, **biased), layers.SimpleRNN(2)
@@ -146,7 +146,7 @@ def test_keras_3_loops_become_recurrent_layers_once_the_batch_size_is_fixed(tf, 
     converter = tf.lite.TFLiteConverter.from_keras_model(network)
     converter.target_spec.supported_ops = [tf.lite.OpsSet.TFLITE_BUILTINS, tf.lite.OpsSet.SELECT_TF_OPS]
     converter._experimental_lower_tensor_list_ops = False
-    with pytest.raises(UnsupportedError, match="convert the model with a batch size of 1"):
+    with pytest.raises(UnsupportedError, match="open size; convert the model with a batch size of 1"):
         loaded(converter.convert(), tmp_path)
     fixed = tf.keras.Model(given := tf.keras.Input((5, 3), 1), network(given))
     graph = loaded(tf.lite.TFLiteConverter.from_keras_model(fixed).convert(), tmp_path).graph
@@ -193,7 +193,7 @@ def _halved(tf, x, goes_on):
             lambda tf, x: _halved(tf, x, lambda turn, x: turn < 8),
         ),
         (
-            "build that layer from those in docs/operators.md",
+            "no such operator; build that layer from those in docs/operators.md",
             lambda tf, x: tf.sign(x),
             lambda tf, x: tf.cast(x > 0, tf.float32) - tf.cast(x < 0, tf.float32),
         ),

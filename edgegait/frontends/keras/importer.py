@@ -14,7 +14,7 @@ from edgegait.frontends.emitter import Emitter
 from edgegait.frontends.keras import runtime, saved_model
 from edgegait.frontends.keras.registry import KerasLayer, rules
 from edgegait.frontends.keras.tf_functions import TFOpLambda
-from edgegait.frontends.messages import NEEDS_SHAPE, summary
+from edgegait.frontends.messages import BUILD_IT, NEEDS_SHAPE, summary
 from edgegait.frontends.request import Ports, Request
 from edgegait.ir import Builder, Tensor, verify
 from edgegait.model import Model
@@ -112,7 +112,7 @@ class _Walk:
         if is_built_in and kind.__name__ in rules():
             return self._by_rule(layer, operation, arguments, options)
         if is_built_in and kind.__name__ != "Lambda":
-            raise Refused("edgegait has no such layer", "replace it in the model")
+            raise Refused("edgegait has no such layer", BUILD_IT)
         if any(x in self.masks for x in keras.tree.flatten(arguments) if isinstance(x, Tensor)):
             raise Refused("it is the user's own code, and its input has a mask", "put it before the Masking layer")
         return _traced(layer, operation, arguments)

@@ -60,7 +60,7 @@ def fold(node: onnx.NodeProto, inputs: Mapping[str, Value], opset: int) -> list[
     if node.op_type == "Constant" and node.attribute[0].name == "value":
         return [numpy_helper.to_array(node.attribute[0].t)]
     if node.op_type.startswith("Random") or node.op_type in ("Bernoulli", "Multinomial", "Loop", "Scan"):
-        raise Refused("edgegait has no such operator", "replace it in the model")
+        raise Refused("edgegait has no such operator")
     if node.op_type.endswith("uantizeLinear"):
         opset = max(opset, 21)  # The reference has no earlier form of these, and that one includes them.
         node = helper.make_node(node.op_type, node.input, node.output, **attributes(node))  # Without its domain.

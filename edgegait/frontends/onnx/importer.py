@@ -12,6 +12,7 @@ from edgegait.errors import EdgegaitError, InputError, Refusal, Refused, Unsuppo
 from edgegait.frontends import limits
 from edgegait.frontends.batching import Input, stored_type
 from edgegait.frontends.emitter import Emitter, Value
+from edgegait.frontends.messages import BUILD_IT
 from edgegait.frontends.onnx import constants, qdq, reading
 from edgegait.frontends.onnx.fixed_batch import FixedBatch
 from edgegait.frontends.onnx.names import layer_name
@@ -25,9 +26,9 @@ _REMEDIES = {
     "If": "if it depends on an input that never changes, pass --fix-input; or compute both branches, and use Where",
     "Loop": _LOOP,
     "Scan": _LOOP,
-    "ai.onnx.ml": "compile the estimator itself, with numbers as its features",
+    "ai.onnx.ml": "export the steps after it, and compute its result in your firmware",
     "com.microsoft": "export the model without ONNX Runtime's optimisations",
-} | dict.fromkeys(("ConvInteger", "MatMulInteger", "DynamicQuantizeLinear"), _STATICALLY)
+} | dict.fromkeys(("ConvInteger", "MatMulInteger", "DynamicQuantizeLinear", "DynamicQuantizeLSTM"), _STATICALLY)
 # These take whole numbers as they are. Every other operator computes on them as floats, which are exact up to 2**24.
 _ON_INTEGERS = (
     *("Cast", "CastLike", "Expand", "Flatten", "Gather", "GatherElements", "GatherND", "Identity", "Reshape", "Shape"),
@@ -135,14 +136,15 @@ class Importer:
         # Before opset 21, the conversions of 16 bits are Microsoft's.
         is_read = {"ai.onnx.ml": node.op_type in rules(), "com.microsoft": is_conversion}.get(node.domain)
         if node.domain not in ("", "ai.onnx") and not is_read:
-            raise Refused(f"it belongs to {node.domain}", _REMEDIES.get(node.domain, "export standard operators"))
+            remedy = _REMEDIES.get(node.op_type) or _REMEDIES.get(node.domain, "export standard operators")
+            raise Refused(f"it belongs to {node.domain}", remedy)
         if all(isinstance(value, np.ndarray) for value in inputs.values()):
             return self._fold(node, inputs)
         is_known = not any(value is None for value in inputs.values())
         if node.op_type in rules() or is_conversion:
             return self._apply_rule(layer, [inputs.get(name) for name in node.input]) if is_known else []
         if any(isinstance(value, Tensor) for value in inputs.values()) or node.op_type not in constants.OF_SHAPES:
-            raise Refused("edgegait has no such operator", _REMEDIES.get(node.op_type, "replace it in the model"))
+            raise Refused("edgegait has no such operator", _REMEDIES.get(node.op_type, BUILD_IT))
         return []
 
     def _fold(self, node: onnx.NodeProto, inputs: dict[str, Any]) -> Sequence[Value | None]:
@@ -177,7 +179,7 @@ class Importer:
         function, attributes = fitting[0].function, constants.attributes(node)
         known = inspect.getfullargspec(function)
         if not known.varkw and (unknown := attributes.keys() - {*known.args, *known.kwonlyargs}):
-            raise Refused(f"its attribute {min(unknown)} is not supported", "export the model without it")
+            raise Refused(f"its attribute {min(unknown)} is not supported")
         if node.op_type not in _ON_INTEGERS:
             inputs = [layer.cast(x, "float32") if _is_integer(x) else x for x in inputs]
         result = function(layer, *inputs, **attributes)

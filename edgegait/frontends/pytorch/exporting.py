@@ -92,5 +92,5 @@ def _refusing(title: str) -> Iterator[None]:
     except Exception as error:
         reason = f"PyTorch cannot export it: {summary(error)}"
         raise UnsupportedError(
-            Refusal(title, "Module", reason, "change it until torch.onnx.export succeeds")
+            Refusal(title, "Module", reason, "if it branches on a tensor's values, choose with torch.where")
         ) from error

@@ -1,5 +1,7 @@
 """Why an operator is not read, and what to do about it."""
 
+from edgegait.frontends.messages import BUILD_IT
+
 _SOURCE = "compile the file as it was before"
 LEFT_OUT = {
     "CUSTOM ethos-u": ("it is a command stream for an Arm Ethos-U processor", f"{_SOURCE} Vela converted it"),
@@ -20,4 +22,4 @@ def why_unread(kind: str) -> tuple[str, str]:
     """The reason and the remedy."""
     if kind.startswith("CUSTOM FlexTensorList"):
         return "it is part of a loop over a batch of open size", "convert the model with a batch size of 1"
-    return LEFT_OUT.get(kind, ("edgegait has no such operator", "build that layer from those in docs/operators.md"))
+    return LEFT_OUT.get(kind, ("edgegait has no such operator", BUILD_IT))

@@ -106,8 +106,6 @@ def _resized(emit: KerasLayer, x: Tensor, sizes: list[int], **settings: Any) -> 
 @rule("GetItem")
 def index(emit: KerasLayer, layer: Any, x: Tensor, key: Any) -> Tensor:
     keys = list(key) if isinstance(key, tuple | list) else [key]
-    if not all(part is None or part is ... or isinstance(part, int | slice) for part in keys):
-        raise Refused("it indexes with a tensor", "index with numbers and slices, or use an Embedding")
     shape, given = np.broadcast_to(0, x.shape)[tuple(keys)].shape, [part for part in keys if part is not None]
     if ... in given:
         at = given.index(...)

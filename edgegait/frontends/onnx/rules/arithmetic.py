@@ -80,7 +80,7 @@ def power(layer: OnnxLayer, x: Tensor, exponent: np.ndarray) -> Tensor:
 @rule("Pow", activations=(1,))
 def power_of_constant(layer: OnnxLayer, base: np.ndarray, x: Tensor) -> Tensor:
     if base.min() <= 0:
-        raise Refused("its base is not positive", "write it as exp(x * log(base))")
+        raise Refused("its base is not positive")
     return layer.add(Exp(), layer.binary(Multiply(), x, np.log(base.astype(np.float64))))
 
 

@@ -19,7 +19,6 @@ from edgegait.ops.svm_knn import Vote
 from edgegait.ops.tabular import Impute
 from edgegait.passes.peephole import is_affine
 
-ESTIMATOR = "compile the estimator itself"
 _TRANSFORMS: dict[str, Op] = {"LOGISTIC": Sigmoid(), "SOFTMAX": Softmax()}
 _TINY = float(np.finfo(np.float32).smallest_normal)
 
@@ -27,7 +26,7 @@ _TINY = float(np.finfo(np.float32).smallest_normal)
 def vector_of(layer: OnnxLayer, x: Tensor) -> tuple[VectorStep, Vector]:
     """With the scalers and imputers that gave it, which trees take into their thresholds."""
     if x.size != x.width:
-        raise Refused(f"it is given {x.size // x.width} vectors for each sample", ESTIMATOR)
+        raise Refused(f"it is given {x.size // x.width} vectors for each sample")
     step, node = VectorStep(layer.builder, layer.name), layer.builder.producer.get(x)
     own = Vector.of(x.size, lambda at: step.select(layer.reshape(x, (x.size,)), at))
     if node and isinstance(node.op, Reshape) and node.inputs[0].size == node.inputs[0].width:
@@ -48,7 +47,7 @@ def vector_of(layer: OnnxLayer, x: Tensor) -> tuple[VectorStep, Vector]:
 def transformed(layer: OnnxLayer, scores: Tensor, post_transform: str) -> Tensor:
     """With a row for each vector."""
     if post_transform not in ("NONE", *_TRANSFORMS):
-        raise Refused(f"its transform {post_transform} is not supported", ESTIMATOR)
+        raise Refused(f"its transform {post_transform} is not supported", "export it with post_transform=NONE")
     scores = layer.reshape(scores, (-1, scores.width))
     return scores if post_transform == "NONE" else layer.add(_TRANSFORMS[post_transform], scores)
 
@@ -103,7 +102,9 @@ def linear_classifier(
     (step, vector), weights = vector_of(layer, x), np.reshape(coefficients, (len(intercepts), -1))
     if len(weights) == 1 and class_count(attributes) == 2:
         if post_transform != "LOGISTIC":
-            raise Refused("it has one row of weights for two classes, and no logistic transform", ESTIMATOR)
+            raise Refused(
+                "it has one row of weights for two classes, and no logistic transform", "give each class a row"
+            )
         weights, intercepts = machines.OPPOSITES[:, None] * weights, machines.OPPOSITES * intercepts
     return with_label(transformed(layer, step.dense(vector, weights, intercepts), post_transform))
 
@@ -124,7 +125,7 @@ def _decisions(
 @rule("SVMRegressor")
 def svm_regressor(layer: OnnxLayer, x: Tensor, n_supports: int = 0, one_class: int = 0, **attributes: Any) -> Tensor:
     if one_class:
-        raise Refused("it gives only the sign of its decision", ESTIMATOR)
+        raise Refused("it gives only the sign of its decision", "export it with one_class=0")
     decision = _decisions(*vector_of(layer, x), (n_supports,), attributes)
     return transformed(layer, decision, attributes.get("post_transform", "NONE"))
 
@@ -133,7 +134,7 @@ def svm_regressor(layer: OnnxLayer, x: Tensor, n_supports: int = 0, one_class: i
 def svm_classifier(layer: OnnxLayer, x: Tensor, vectors_per_class: Any = (), **attributes: Any) -> list[Any]:
     (step, vector), is_pair, votes = vector_of(layer, x), class_count(attributes) == 2, layer.node.op_type == VOTE
     if not sum(vectors_per_class) or attributes.get("post_transform", "NONE") != "NONE":
-        raise Refused("it has no support vectors, or transforms its scores", ESTIMATOR)
+        raise Refused("it has no support vectors, or transforms its scores")
     groups = (sum(vectors_per_class),) if is_pair else tuple(vectors_per_class)
     if attributes.get("prob_a"):
         decisions = _decisions(step, vector, groups, attributes)

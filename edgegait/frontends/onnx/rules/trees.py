@@ -11,7 +11,7 @@ from edgegait.errors import Refused
 from edgegait.frontends import limits
 from edgegait.frontends.classical.forest import MAX_DEPTH, Tree, forest, in_turns
 from edgegait.frontends.onnx.registry import OnnxLayer, rule
-from edgegait.frontends.onnx.rules.classical import ESTIMATOR, class_count, transformed, vector_of, with_label
+from edgegait.frontends.onnx.rules.classical import class_count, transformed, vector_of, with_label
 from edgegait.ir import Tensor
 from edgegait.ops.common import require
 from edgegait.ops.movement import Concat
@@ -151,7 +151,7 @@ def _trees(nodes: _Nodes, weights: _Weights, outputs: int) -> list[Tree]:
 
 def _sums(layer: OnnxLayer, x: Tensor, nodes: _Nodes, weights: _Weights, bias: Any, aggregate: str = "SUM") -> Tensor:
     if aggregate not in _AGGREGATES[:2]:
-        raise Refused(f"it takes the {aggregate} of its trees", ESTIMATOR)
+        raise Refused(f"it takes the {aggregate} of its trees")
     scale = 1 / len(np.unique(nodes.owners)) if aggregate == "AVERAGE" else 1.0
     op = Forest(scale, learned_missing=True, cuts_at_samples=bool((nodes.modes == _LT).any()))
     trees, rows = _trees(_with_chains_joined(nodes), weights, len(bias)), [x] if x.size == x.width else layer.rows(x)
