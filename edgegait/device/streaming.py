@@ -1,7 +1,10 @@
 """Measuring one hop through NAME_push in the steady state, and checking it against NAME_predict."""
 
 import math
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import asdict, dataclass, replace
+from functools import partial
+from typing import Any
 
 import numpy as np
 
@@ -16,6 +19,10 @@ from edgegait.device.target import NRF52_CACHE, Cache
 from edgegait.errors import CheckError
 
 _EARLIER_HOPS = 2
+_SLOW_STEP_CYCLES = 200_000  # One of NAME_predict's that took this long is not worth counting again.
+_RETURN = b"\x70\x47"  # bx lr
+
+_Memory = dict[str, bytes]
 
 
 @dataclass(frozen=True)
@@ -62,11 +69,46 @@ class _Pusher:
     def write(self, memory: str, contents: bytes) -> None:
         self._emulator.write(self._memory[memory], contents)
 
-    def push(self, start: int, stop: int) -> Run:
+    def save(self) -> _Memory:
+        return {each: self.read(each) for each in ("stream", "arena", "scores")}
+
+    def restore(self, memory: _Memory) -> None:
+        for each, contents in memory.items():
+            self.write(each, contents)
+
+    def skip(self, function: str) -> None:
+        """Make it return at once."""
+        self._emulator.write(function, _RETURN)
+
+    def push(self, indices: range, **following: Any) -> Run:
         self.write("arena", self._noise.bytes(self.sizes["arena"]))
         *memories, samples = self._memory.values()
-        bounds = (samples + index * self._sample_bytes for index in (start, stop))
-        return self._emulator.call(f"{self._name}_measured_push", *memories, *bounds)
+        bounds = (samples + index * self._sample_bytes for index in (indices.start, indices.stop))
+        return self._emulator.call(f"{self._name}_measured_push", *memories, *bounds, **following)
+
+
+def _counted_hop(
+    new_pusher: Callable[..., _Pusher], before: _Memory, hop: range, steps: list[str], known: dict[str, Cost]
+) -> tuple[Run, _Pusher]:
+    """Counting is slow, so the `known` steps are run beforehand without it, and the counted run takes their results."""
+    after: dict[str, _Memory] = {}
+    stack_bytes = 0
+    if not known.keys().isdisjoint(steps):
+        quick = new_pusher(metered=False)  # A new one, since Unicorn adds no hook to code that it has already run.
+        quick.restore(before)
+
+        def keep(function: str) -> None:
+            if function in known:
+                after[function] = quick.save()
+
+        stack_bytes = quick.push(hop, follow=steps, on_return=keep).stack_bytes
+    counting = new_pusher(metered=True)
+    counting.restore(before)
+    for function in after:
+        counting.skip(function)
+    run = counting.push(hop, follow=list(after), on_return=lambda function: counting.restore(after[function]))
+    cost = Cost.total([run, *(known[each].since(run.parts[each]) for each in after)])
+    return replace(run, **asdict(cost), stack_bytes=max(run.stack_bytes, stack_bytes)), counting
 
 
 def measure_stream(
@@ -83,14 +125,17 @@ def measure_stream(
     ends = [window + number * hop for number in range(_EARLIER_HOPS + 1)]
     known = np.roll(windowing.as_samples(x), -1 - whole.slowest, 0).reshape(-1, len(windowing.channels))
     samples = np.ascontiguousarray(known[np.arange(-ends[-1], 0) % len(known)])
-    pusher = _Pusher(elf, program, samples, cache, metered=False)
+    new_pusher = partial(_Pusher, elf, program, samples, cache)
+    pusher = new_pusher(metered=False)
+    steps = [each.function for each in program.stream.steps or program.steps if each.function in elf.symbols]
+    slow: dict[str, Cost] = {each.step.function: each for each in whole.steps if each.cycles >= _SLOW_STEP_CYCLES}
     predictor.reset()
     stack_bytes = 0
     for start, end in zip([0, *ends], ends, strict=False):
         if metered and end == ends[-1]:
-            held, pusher = pusher.read("stream"), _Pusher(elf, program, samples, cache, metered=True)
-            pusher.write("stream", held)
-        run = pusher.push(start, end)
+            run, pusher = _counted_hop(new_pusher, pusher.save(), range(start, end), steps, slow)
+        else:
+            run = pusher.push(range(start, end))
         expected, _, outputs = predictor.predict([windowing.as_inputs(samples[None, end - window : end])])
         if run.value != expected.value or pusher.read("scores") != b"".join(each.tobytes() for each in outputs):
             raise CheckError(f"{name}_push differs from {name}_predict after {end} samples")

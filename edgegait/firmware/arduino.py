@@ -85,7 +85,7 @@ def write(
 
 
 def _longest_share(program: Program) -> float:
-    """Of a window's work, in one call of NAME_push. A stream that holds its window computes the first one at once."""
+    """Of a window's work, in one call of NAME_push. A stream that holds its window may have to compute it all."""
     if not program.stream or program.stream.has_window:
         return 1
     hop, whole = (sum(step.estimated_cycles for step in steps) for steps in (program.stream.steps, program.steps))

@@ -2,7 +2,6 @@
 
 from dataclasses import replace
 
-from edgegait.backends import c
 from edgegait.backends.c.program import Program
 from edgegait.backends.c.streaming.reuse import cheaper_hop, is_worth_reusing
 from edgegait.device.streaming import StreamCost, measure_stream
@@ -13,19 +12,19 @@ from edgegait.report.record import Streaming
 
 
 def streamed(job: Job, deployment: Deployment) -> Deployment:
-    """Rows are not kept where that would break a limit which whole windows keep."""
+    """NAME_push keeps neither rows nor converted samples where that would break a limit which NAME_predict keeps."""
     model, plain = deployment.model, deployment.program
-    if not (model.signature.windowing and has_c(job.options) and deployment.optimize):
+    if not (model.signature.windowing and has_c(job.options) and deployment.optimize and plain.with_hop):
         return deployment
-    notes = deployment.compressed.notes
-    if is_worth_reusing(model.graph, model.signature.windowing):
-        longer = c.generate(model, job.name, *plain.request, reuse=True)  # With the same code for NAME_predict.
-        program = replace(plain, header=longer.header, source=longer.source, stream=longer.stream)
-        reusing = _measured(job, deployment, program)
-        if not (exceeded := _exceeded(job, reusing) - _exceeded(job, deployment)):
-            return reusing
-        notes += (f"{job.name}_push computes whole windows: reusing work needs more {' and '.join(sorted(exceeded))}.",)
-    return _measured(job, replace(deployment, compressed=replace(deployment.compressed, notes=notes)), plain)
+    for keeps_rows in (True, False) if is_worth_reusing(model.graph, model.signature.windowing) else (False,):
+        streaming = _measured(job, deployment, plain.with_hop(keeps_rows))
+        if not (exceeded := _exceeded(job, streaming) - _exceeded(job, deployment)):
+            return streaming
+        if keeps_rows:
+            note = f"{job.name}_push computes whole windows: reusing work needs more {' and '.join(sorted(exceeded))}."
+            compressed = replace(deployment.compressed, notes=(*deployment.compressed.notes, note))
+            deployment = replace(deployment, compressed=compressed)
+    return _measured(job, deployment, plain)
 
 
 def _measured(job: Job, deployment: Deployment, program: Program) -> Deployment:

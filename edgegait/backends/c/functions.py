@@ -10,6 +10,7 @@ from edgegait.backends.c import text
 from edgegait.backends.c.calls import Call, Schedule
 from edgegait.backends.c.kernel import Kernel, inputs_of
 from edgegait.backends.c.memory import Layout
+from edgegait.backends.c.program import Step
 from edgegait.backends.c.storage import kernel_field
 from edgegait.backends.c.unit import BOTH, TUNED, WITH_FPU, Unit
 from edgegait.ir import Node
@@ -37,7 +38,7 @@ def _writes(call: Call) -> bool:
     return not any(isinstance(node.op, DelayLine) for node in call.nodes)
 
 
-def _kernel_function(unit: Unit, call: Call, purpose: str, calls: int) -> str:
+def write_kernel(unit: Unit, call: Call, purpose: str, calls: int) -> str:
     kernel, bodies = call.kernel, {}
     parameters = [f"const {text.c_type(span.tensor.dtype)} *x{index}" for index, span in enumerate(call.reads)]
     parameters += [f"{text.c_type(call.write.tensor.dtype)} *y"] if _writes(call) else []
@@ -111,7 +112,19 @@ def _rolled(rounds: list[list[tuple[str, _Arguments]]]) -> list[str]:
     return lines
 
 
-def write_step(unit: Unit, step: Schedule, layout: Layout, number: int) -> tuple[str, str]:
+def call_of(function: str, step: Schedule, layout: Layout) -> str:
+    """The statement that runs a step of one call."""
+    return _statement(function, _arguments(step.calls[0], step, layout))
+
+
+def write_step(unit: Unit, step: Schedule, layout: Layout, number: int) -> Step:
+    known = len(unit.definitions)
+    function, statement = _step_function(unit, step, layout, number)
+    new = tuple(each.name for each in list(unit.definitions.values())[known:] if each.name != function)
+    return Step(function, statement, step.nodes, method(step), new, step.cycles)
+
+
+def _step_function(unit: Unit, step: Schedule, layout: Layout, number: int) -> tuple[str, str]:
     """Define a step's function. Returns its name and the statement that calls it."""
 
     def label(nodes: tuple[Node, ...]) -> str:
@@ -119,8 +132,8 @@ def write_step(unit: Unit, step: Schedule, layout: Layout, number: int) -> tuple
 
     unit.layer = label(step.nodes)
     if len(step.calls) == 1:
-        name = _kernel_function(unit, step.calls[0], unit.layer, 1)
-        return name, _statement(name, _arguments(step.calls[0], step, layout))
+        name = write_kernel(unit, step.calls[0], unit.layer, 1)
+        return name, call_of(name, step, layout)
 
     strips = Counter(call.write.tensor for call in step.calls if call.nodes)
     names: dict[Kernel, str] = {}
@@ -128,7 +141,7 @@ def write_step(unit: Unit, step: Schedule, layout: Layout, number: int) -> tuple
     for call in step.calls:
         if call.kernel not in names:
             unit.layer = label(call.nodes)
-            names[call.kernel] = _kernel_function(unit, call, f"{unit.layer}_strip", strips[call.write.tensor])
+            names[call.kernel] = write_kernel(unit, call, f"{unit.layer}_strip", strips[call.write.tensor])
         rounds[-1].append((names[call.kernel], _arguments(call, step, layout)))
         if call.write.tensor is step.output:
             rounds.append([])

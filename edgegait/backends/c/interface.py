@@ -8,6 +8,7 @@ from edgegait.backends.c.memory import Layout
 from edgegait.backends.c.program import Step, port_suffix
 from edgegait.backends.c.state import Field
 from edgegait.backends.c.streaming import calls as streaming
+from edgegait.backends.c.streaming.hop import Hop
 from edgegait.backends.c.unit import Unit
 from edgegait.ir import Graph, Tensor
 from edgegait.model import Model
@@ -28,7 +29,7 @@ def write(
     layout: Layout,
     offsets: dict[Tensor, int],
     state: list[Field],
-    hop: streaming.Hop | None,
+    hop: Hop | None,
 ) -> tuple[str, str]:
     """The header and the source. The model's graph is the one that was planned."""
     graph, signature, storage = model.graph, model.signature, layout.storage

@@ -1,9 +1,10 @@
 """What the C back end returns: the text, and the facts that measuring and checking it need."""
 
 import hashlib
+from collections.abc import Callable
 from dataclasses import dataclass
 
-from edgegait.backends.c.goals import Needs, Room
+from edgegait.backends.c.goals import Needs
 from edgegait.cores import CORTEX_M4, Core
 from edgegait.ir import Node, Tensor
 from edgegait.signature import Port, Signature
@@ -41,7 +42,7 @@ class Stream:
     """What NAME_stream holds."""
 
     has_window: bool  # As floats, and then there is NAME_collect.
-    steps: tuple[Step, ...] = ()  # Of a hop, if it reuses work. Otherwise NAME_push calls NAME_predict.
+    steps: tuple[Step, ...] = ()  # Of a hop. Some may be NAME_predict's too. With none, NAME_push calls NAME_predict.
     kept_bytes: int = 0  # Of the rows that those steps keep.
 
 
@@ -59,9 +60,10 @@ class Program:
     feedback_offsets: dict[Tensor, int]  # In the state.
     signature: Signature
     estimate: Needs  # By the cost model.
-    request: tuple[str, Room]  # The goal and the room that it was planned for.
     stream: Stream | None
     core: Core = CORTEX_M4
+    # The same code for NAME_predict, with a NAME_push that converts samples as they arrive, and keeps rows if asked to.
+    with_hop: Callable[[bool], "Program"] | None = None
 
     @property
     def build_hash(self) -> str:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Hashable
+from copy import deepcopy
 from dataclasses import dataclass, field
 from itertools import count, groupby
 from typing import Any
@@ -65,6 +66,10 @@ class Unit:
         self.definitions: dict[Hashable, Definition] = {}
         self._names: set[str] = set()
         self._needs: list[list[Definition]] = []
+
+    def copy(self) -> Unit:
+        """One that goes on from here by itself."""
+        return deepcopy(self, {id(key): key for key in self.definitions})  # Keys may compare by identity.
 
     def render(self, block: str, /, **context: Any) -> str:
         """Fill in "file.block": a block of templates/file.c.j2, which sees this unit as `c`."""

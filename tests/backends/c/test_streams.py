@@ -4,6 +4,7 @@ import ctypes
 import re
 import subprocess
 from dataclasses import replace
+from unittest.mock import ANY, patch
 
 import numpy as np
 import pytest
@@ -13,10 +14,11 @@ from edgegait.backends import c
 from edgegait.backends.c.streaming.reuse import cheaper_hop, hop_graph
 from edgegait.compress import ptq
 from edgegait.compress.calibration import calibrate
-from edgegait.device import measure
+from edgegait.device import measure, streaming
 from edgegait.device.streaming import measure_stream
-from edgegait.ir import ShapeError, evaluate
+from edgegait.ir import Builder, Quant, ShapeError, evaluate, rewrite
 from edgegait.ops.common import RELU, Window
+from edgegait.ops.conversion import Cast, Encode, Quantize, Requantize
 from edgegait.ops.movement import Reshape, Transpose
 from edgegait.ops.pooling import MaxPool, Reduce
 from edgegait.ops.recurrent import Lstm
@@ -46,6 +48,22 @@ def windowed(model, window, hop, time_axis="first"):
     return replace(model, spec=Spec(windowing=Windowing(rate_hz=50, time_axis=time_axis, **sizes)))
 
 
+def converted_by(op, graph, dtype):
+    """With another conversion of the input. The layers after it still read what they were made for."""
+
+    def rule(builder, node, _):
+        if not isinstance(node.op, Encode):
+            return None
+        if op is Cast:
+            whole = builder.add(Cast(dtype), node.inputs[0])
+            return builder.like(node, builder.add(Cast("float32"), whole), *node.inputs[1:])
+        inputs = node.inputs if op is Encode else node.inputs[:1]
+        first = builder.add(op(), *inputs, quant=Quant.of(node.output.q.scale / 3, 0, dtype))
+        return builder.like(node, first, op=Requantize())
+
+    return rewrite(graph, rule)
+
+
 def random_stream(seed):
     """Sequences and images, with time on either side."""
     rng, time_axis = np.random.default_rng(seed), "last" if seed % 3 == 0 else "first"
@@ -65,12 +83,20 @@ def random_stream(seed):
     model = windowed(net.model(net.head(x)), window, int(rng.choice([1, 2, 4, 6, 6, 12, 12, 18])), time_axis)
     if seed % 5 == 4:
         return model
-    ranges = calibrate(model.graph, rng.normal(size=(16, *net.x.shape)).astype(np.float32))
-    return replace(model, graph=ptq.quantize(model.graph, ranges))
+    return quantized(model)
 
 
-def load(model, folder):
-    program = c.generate(model, "net", reuse=True)
+def quantized(model):
+    """Each channel has a range of its own."""
+    windowing = model.spec.windowing
+    x = windows_of(windowing, noise(model, windowing.window_samples + 15 * windowing.hop_samples))
+    return replace(
+        model, graph=ptq.quantize(model.graph, calibrate(model.graph, x.reshape(16, *model.graph.input_shape)))
+    )
+
+
+def load(model, folder, keeps_rows=True):
+    program = c.generate(model, "net").with_hop(keeps_rows)
     files = {"net.h": program.header, "net.c": program.source, "driver.c": DRIVER + COLLECT * program.stream.has_window}
     for name, text in files.items():
         (folder / name).write_text(text)
@@ -100,8 +126,25 @@ def assert_pushes_as_it_predicts(model, code, samples):
     assert not np.delete(scores, due, 0).any()
 
 
+def assert_collect_and_push_share(model, code, samples, seed):
+    windowing, size = model.spec.windowing, model.graph.output_size
+    windows = windows_of(windowing, samples)
+    due = dict(zip(range(windowing.window_samples - 1, len(samples), windowing.hop_samples), windows, strict=True))
+    code.window.restype = ctypes.POINTER(ctypes.c_float * windows[0].size)
+    scores, expected = np.zeros((2, size), np.float32)
+    pushes = np.random.default_rng(seed).random(len(samples)).repeat(7) < 0.7
+    for at, sample in enumerate(samples):
+        is_due = code.push(sample.ctypes, scores.ctypes) != -1 if pushes[at] else code.collect(sample.ctypes)
+        assert is_due == (at in due)
+        if is_due:
+            assert bytes(code.window().contents) == due[at].tobytes()
+            code.predict(due[at].ctypes, expected.ctypes)
+            assert not pushes[at] or scores.tobytes() == expected.tobytes()
+
+
 def noise(model, count, seed=0):
-    return np.random.default_rng(seed).normal(size=(count, len(model.spec.windowing.channels))).astype(np.float32)
+    channels = len(model.spec.windowing.channels)
+    return np.random.default_rng(seed).normal(0, 1 + np.arange(channels) % 3, (count, channels)).astype(np.float32)
 
 
 def test_a_hops_graph_gives_each_windows_outputs_whatever_came_before():
@@ -129,6 +172,68 @@ def test_push_equals_predict_across_resets(seed, tmp_path):
     for count in np.random.default_rng(seed).integers(90, 200, 3):
         assert_pushes_as_it_predicts(model, code, noise(model, count, count))
         code.reset()
+    assert_collect_and_push_share(model, code, noise(model, 200), seed)
+
+
+CONVERSIONS = [(Encode, "int8"), (Encode, "int16"), (Quantize, "int8"), (Quantize, "int16"), (Cast, "int16")]
+
+
+def converting_stream(seed):
+    """Each conversion, in each order of the axes. The integers of every third are time-last too."""
+    rng, (op, dtype) = np.random.default_rng(seed), CONVERSIONS[seed % 5]
+    window, channels = int(rng.integers(30, 60)), int(rng.choice([1, 3, 6, 14]))
+    net = Net((channels, window) if seed % 3 else (window, channels), int8=False)
+    x = net.add(Transpose((1, 0)), net.x) if seed % 3 else net.x
+    x = net.conv(x, 4, (5,), strides=(2,), pads=((2, 2),) if seed % 2 else None)
+    model = net.model(net.dense(net.add(Reduce("max", (0,)), x), 3))
+    model = quantized(windowed(model, window, int(rng.choice([2, 4, 6, 10])), "last" if seed % 3 else "first"))
+    graph = converted_by(op, model.graph, dtype)
+    if seed % 3 == 2 and op is not Encode:
+        builder, (moving, converting, *rest) = Builder.on_sources_of(graph), graph.nodes
+        integers = builder.add(moving.op, builder.like(converting, graph.input))
+        graph = builder.finish_as(graph, builder.extend(rest, {converting.output: integers}))
+    return replace(model, graph=graph), dtype
+
+
+@pytest.mark.parametrize("keeps_rows", [True, False])
+@pytest.mark.parametrize("seed", range(15))
+def test_samples_are_held_as_integers_through_any_mix_of_calls(seed, keeps_rows, tmp_path):
+    model, dtype = converting_stream(seed)
+    program, code = load(model, tmp_path, keeps_rows)
+    windowing = model.spec.windowing
+    held = (windowing.hop_samples if keeps_rows else windowing.window_samples) * len(windowing.channels)
+    assert f"{dtype}_t block[{held}];" in program.header
+    samples = noise(model, 300, seed)
+    samples.flat[7::41] = np.resize([np.nan, np.inf, -np.inf, 1e30, -0.0], samples.flat[7::41].size)
+    assert_pushes_as_it_predicts(model, code, samples[:111])
+    code.reset()
+    assert_collect_and_push_share(model, code, samples, seed)
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_the_tuned_code_converts_samples_as_it_converts_windows(seed):
+    model, _ = converting_stream(seed + 1)
+    x = windows_of(model.spec.windowing, noise(model, 100, seed) * 2)[::9]
+    program = c.generate(model, "net")
+    whole = measure(program, model.graph, x)
+    keeping, converting = (measure_stream(program.with_hop(each), x, whole) for each in (True, False))
+    assert keeping.cycles < converting.cycles < measure_stream(program, x, whole).cycles  # Each compares the bytes.
+
+
+def test_values_that_are_scaled_by_their_place_stay_floats(tmp_path):
+    net = Net((20, 3), int8=False)
+    model = quantized(windowed(net.model(net.dense(net.add(Reshape((60,)), net.x), 3)), 20, 3))
+    program, code = load(model, tmp_path)
+    assert "block" not in program.header
+    assert_pushes_as_it_predicts(model, code, noise(model, 50))
+
+
+@pytest.mark.parametrize("hop", [301, 701, 750])
+def test_a_large_window_without_reuse_is_held_as_integers_alone(tmp_path, hop):
+    model = windowed(cnn(701), 701, hop)
+    program, code = load(model, tmp_path, keeps_rows=False)
+    assert "float window" not in program.header
+    assert_pushes_as_it_predicts(model, code, noise(model, 2300))
 
 
 def cnn(window=64, channels=3, pads=None, head=None):
@@ -160,22 +265,6 @@ def test_a_deep_padded_network_whose_steps_the_planner_interleaves(tmp_path):
     assert_pushes_as_it_predicts(model, load(model, tmp_path)[1], noise(model, 200))
 
 
-def test_collect_and_push_can_share_a_stream(tmp_path):
-    model = windowed(cnn(pads=((1, 1),)), 64, 12)
-    program, code = load(model, tmp_path)
-    code.window.restype = ctypes.POINTER(ctypes.c_float * 192)
-    samples, scores, expected = noise(model, 400), np.zeros(3, np.float32), np.zeros(3, np.float32)
-    pushes = np.random.default_rng(0).random(40).repeat(10) < 0.6
-    assert program.stream.steps
-    for at, sample in enumerate(samples):
-        is_due = code.push(sample.ctypes, scores.ctypes) != -1 if pushes[at] else code.collect(sample.ctypes)
-        assert is_due == (at >= 63 and (at - 63) % 12 == 0)
-        if is_due:
-            assert bytes(code.window().contents) == samples[at - 63 : at + 1].tobytes()
-            code.predict(samples[at - 63 :].ctypes, expected.ctypes)
-            assert not pushes[at] or np.array_equal(scores, expected)
-
-
 def test_counts_are_scaled_channel_by_channel(tmp_path):
     model = windowed(cnn(), 64, 8)
     _, code = load(model, tmp_path)
@@ -187,17 +276,32 @@ def test_counts_are_scaled_channel_by_channel(tmp_path):
 
 def test_work_is_reused_up_to_an_lstm_in_the_tuned_code():
     model = windowed(cnn(128, head=lambda net, x: net.add(Reduce("max", (0,)), net.recurrent(Lstm(), x, 4))), 128, 8)
-    program, x = c.generate(model, "net", reuse=True), noise(model, 256).reshape(2, 128, 3)
+    program, x = c.generate(model, "net").with_hop(True), noise(model, 256).reshape(2, 128, 3)
     whole = measure(program, model.graph, x)
     (lstm,) = (each.cycles for each in whole.steps if isinstance(each.step.nodes[-1].op, Lstm))
     assert lstm < measure_stream(program, x, whole).cycles < (lstm + whole.cycles) / 2
+
+
+@pytest.mark.parametrize("keeps_rows", [True, False])
+def test_a_slow_step_that_predict_shares_is_counted_without_being_emulated_again(monkeypatch, keeps_rows):
+    model = windowed(cnn(128, head=lambda net, x: net.add(Reduce("max", (0,)), net.recurrent(Lstm(), x, 32))), 128, 8)
+    plain, x = c.generate(model, "net"), noise(model, 256).reshape(2, 128, 3)
+    program, whole = plain.with_hop(keeps_rows), measure(plain, model.graph, x)
+    slowest = max(whole.steps, key=lambda each: each.cycles)
+    with patch.object(streaming._Pusher, "skip", autospec=True, side_effect=streaming._Pusher.skip) as skip:
+        quick = measure_stream(program, x, whole)
+    skip.assert_called_once_with(ANY, slowest.step.function)
+    monkeypatch.setattr(streaming, "_SLOW_STEP_CYCLES", np.inf)
+    emulated = measure_stream(program, x, whole)
+    assert (quick.cycles, quick.flash_reads) == pytest.approx((emulated.cycles, emulated.flash_reads), rel=1e-4)
+    assert quick.stack_bytes == emulated.stack_bytes
 
 
 def test_each_output_gets_its_pointer_even_one_that_is_a_layers_rows():
     net = Net((40, 3), int8=False)
     rows = net.conv(net.x, 4, (5,), pads=((2, 2),))
     graph = net.builder.finish(net.add(Reduce("max", (0,)), net.conv(rows, 2, (3,))), rows, net.x)
-    program, x = c.generate(windowed(model_of(graph), 40, 3), "net", reuse=True), net.samples(2)
+    program, x = c.generate(windowed(model_of(graph), 40, 3), "net").with_hop(True), net.samples(2)
     whole = measure(program, graph, x)
     assert measure_stream(program, x, whole).cycles < whole.cycles  # It raises if any byte differs.
 

@@ -4,26 +4,37 @@ from dataclasses import dataclass
 from itertools import groupby
 from typing import Any
 
-from edgegait.backends.c import state
-from edgegait.backends.c.kernels.movement import block_copy
-from edgegait.backends.c.program import Step, Stream
-from edgegait.backends.c.streaming.reuse import keeping_nodes
-from edgegait.backends.c.unit import BOTH, PORTABLE, TUNED, Unit
-from edgegait.ir import Graph
-from edgegait.model import Model
+import numpy as np
 
-_FLOAT_BYTES = 4
-_LARGEST_WINDOW_BYTES = 8192  # That a stream holds for its caller's sake alone.
+from edgegait.backends.c import state, text
+from edgegait.backends.c.kernels.movement import block_copy
+from edgegait.backends.c.program import Stream
+from edgegait.backends.c.streaming.hop import Hop, offers_window
+from edgegait.backends.c.unit import BOTH, PORTABLE, TUNED, Unit
+from edgegait.model import Model
 
 
 @dataclass(frozen=True)
-class Hop:
-    """The code of a hop's graph."""
+class _Buffer:
+    """A field of the stream that holds samples."""
 
-    graph: Graph
-    steps: list[Step]
-    fields: list[state.Field]
-    arena_bytes: int
+    name: str
+    samples: int
+    channels: int
+    is_time_first: bool
+    dtype: str = "float32"
+
+    @property
+    def size(self) -> int:
+        return self.samples * self.channels
+
+    @property
+    def sample_stride(self) -> int:
+        return self.channels if self.is_time_first else 1
+
+    @property
+    def channel_stride(self) -> int:
+        return 1 if self.is_time_first else self.samples
 
 
 def describe(model: Model, hop: Hop | None) -> Stream | None:
@@ -31,41 +42,64 @@ def describe(model: Model, hop: Hop | None) -> Stream | None:
         return None
     if not hop:
         return Stream(has_window=True)
-    has_window = bool(model.spec.domain) or model.graph.input.size_bytes <= _LARGEST_WINDOW_BYTES
-    return Stream(has_window, tuple(hop.steps), state.size_bytes(hop.fields))
+    return Stream(offers_window(model), tuple(hop.steps), state.size_bytes(hop.kept_rows))
 
 
 def write(unit: Unit, model: Model, hop: Hop | None, context: dict[str, Any]) -> tuple[str, list[str]]:
     """Declarations for the header, and functions. `context` is that of the other public functions."""
     windowing, stream = model.signature.windowing, describe(model, hop)
     assert windowing and stream
-    window, step, channels = windowing.window_samples, windowing.hop_samples, len(windowing.channels)
-    runs, width = (1, channels) if windowing.time_axis == "first" else (channels, 1)
-    keeping = keeping_nodes(hop.graph) if hop else set()
-    in_runs = groupby(stream.steps, lambda each: each.nodes[-1] in keeping)
     unit.layer, unit.calls = "stream", 1
+    window = _Buffer("window", windowing.window_samples, len(windowing.channels), windowing.time_axis == "first")
     context = context | {
         "windowing": windowing,
-        "has_window": stream.has_window,
+        "window": stream.has_window and window,
+        "shift_window": stream.has_window and _shift(unit, window, windowing.hop_samples),
         "hop": hop,
-        "runs_of_steps": [(is_keeping, [each.statement for each in run]) for is_keeping, run in in_runs],
-        "lead": -window % step,
         "results": ", ".join(f"float *{each}" for each in context["outputs"]),
-        "runs": runs,
-        "width": width,
     }
-    if stream.has_window and step < window:
-        context["shift"] = _copier(unit, "shift", window * channels - step * width)
-    if stream.has_window and hop:
-        context["take_block"] = _copier(unit, "take_block", step * width, runs, window * width)
-    blocks = ["reset", *["append", "collect"] * stream.has_window, *["hop"] * bool(hop), "push", "push_int16"]
-    return unit.render("stream.declarations", **context), [unit.render(f"stream.{each}", **context) for each in blocks]
+    blocks = ["reset", "append", *["collect"] * stream.has_window]
+    if hop:
+        context |= _hop_context(unit, hop, window, windowing.hop_samples)
+        blocks += ["take", "hop", *["catch_up"] * stream.has_window]
+    functions = [unit.render(f"stream.{each}", **context) for each in (*blocks, "push", "push_int16")]
+    return unit.render("stream.declarations", **context), functions
 
 
-def _copier(unit: Unit, purpose: str, count: int, runs: int = 1, stride: int = 0) -> str:
-    """A function that gathers runs of floats, in rising order."""
+def _hop_context(unit: Unit, hop: Hop, window: _Buffer, hop_samples: int) -> dict[str, Any]:
+    """The block holds the samples that the hop's steps read: the new ones if rows are kept, and otherwise all."""
+    samples, conversion = hop_samples if hop.kept_rows else window.samples, hop.conversion
+    in_runs = groupby(hop.steps, lambda each: not hop.kept_rows or each.nodes[-1] in hop.keeping)
+    context: dict[str, Any] = {
+        "block": _Buffer("block", samples, window.channels, window.is_time_first),
+        "runs_of_steps": [(always, [each.statement for each in run]) for always, run in in_runs],
+        "lead": -window.samples % samples,
+    }
+    if not conversion:
+        return context
+    block = _Buffer("block", samples, window.channels, conversion.is_time_first, conversion.node.output.dtype)
+    return context | {
+        "block": block,
+        "load_block": _copier(unit, "load_block", block.size, block.dtype),
+        "shift_block": _shift(unit, block, hop_samples),
+    }
+
+
+def _shift(unit: Unit, buffer: _Buffer, samples: int) -> str:
+    """A statement that drops the oldest samples, unless that is all of them."""
+    if samples >= buffer.samples:
+        return ""
+    dropped, field = samples * buffer.sample_stride, f"stream->{buffer.name}"
+    return (
+        f"{_copier(unit, f'shift_{buffer.name}', buffer.size - dropped, buffer.dtype)}({field} + {dropped}, {field});"
+    )
+
+
+def _copier(unit: Unit, purpose: str, count: int, dtype: str) -> str:
+    """A function that copies values in rising order."""
     unit.builds = TUNED
-    routine = block_copy(unit, count * _FLOAT_BYTES, axes=[(runs, stride * _FLOAT_BYTES, count * _FLOAT_BYTES)])
+    routine = block_copy(unit, count * np.dtype(dtype).itemsize)
     unit.builds = BOTH
-    bodies = {TUNED: f"{routine}(x, y);", PORTABLE: unit.render("stream.copy", count=count, runs=runs, stride=stride)}
-    return unit.function(f"stream_{purpose}", lambda name: f"static void {name}(const float *x, float *y)", bodies)
+    bodies = {TUNED: f"{routine}(x, y);", PORTABLE: f"for (int i = 0; i < {count}; i++) y[i] = x[i];"}
+    parameters = f"const {text.c_type(dtype)} *x, {text.c_type(dtype)} *y"
+    return unit.function(f"stream_{purpose}", lambda name: f"static void {name}({parameters})", bodies)
