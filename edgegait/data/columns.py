@@ -15,7 +15,7 @@ SENSORS = {"acc": "accelerometer", "gyro": "gyroscope"}
 UNITS = {
     "acc": {"g": 1.0, "m/s2": 1 / STANDARD_GRAVITY, "mg": 1e-3},
     "gyro": {"deg/s": 1.0, "rad/s": 180 / math.pi, "mdeg/s": 1e-3},
-    "time": {"s": 1.0, "ms": 1e-3, "us": 1e-6, "ns": 1e-9},
+    "time": {"s": 1.0, "ms": 1e-3, "us": 1e-6, "ns": 1e-9, "days": 86400.0, "min": 60.0},
 }
 
 # A Windows code page's degree, square and micro signs arrive as U+FFFD.
@@ -30,12 +30,15 @@ _UNIT_SPELLINGS = {
     "ms": r"ms|msec|millis|milliseconds?",
     "us": r"[uμ\ufffd]s|micros|microseconds?",
     "ns": r"ns|nanos|nanoseconds?",
+    "days": r"days",
+    "min": r"min|minutes",
 }
 _SENSOR_NAMES = {
     "acc": r"a|acc|accl|accel|acceleration|accelerometer|accelerometeracceleration",
     "gyro": r"g|w|gyr|gyro|gyroscope|gyrorotation|rotationrate|angularvelocity|angularrate",
 }
 _CHANNEL = r"(?:sensor|imu|raw)?(?:(?:{0})(?P<after>[xyz])|(?P<before>[xyz])(?:{0}))(?:axis)?"
+BARE_AXIS = re.compile(r"(?i)(?P<axis>[xyz])(?:[-_ ]?axis)? ?(?P<unit>[(\[].*)?")
 _TIME = r"(?:(?:unix|epoch|elapsed|sensor|date)?(?:timestamp|time|ts)|t|epoch|elapsed|(?=millis|micros|seconds))"
 
 # A device's titles hold these among words of its own. They are searched for in `_words`.
@@ -76,6 +79,13 @@ class Column:
 @lru_cache(maxsize=4096)
 def recognise(title: str, sensor: str | None = None) -> Column | None:
     """The meaning of a column's title. In a file that holds one `sensor`, an axis alone is enough."""
+    if found := BARE_AXIS.fullmatch(title):
+        # Then only the unit can say what it is. Gauss is written G.
+        named = (each for each in UNITS if each != sensor and unit_of(each, found["unit"] or ""))
+        if (quantity := next(named, None)) and "G" not in found["unit"]:
+            axis = "" if quantity == "time" else found["axis"].lower()
+            column = Column(quantity, axis, unit_of(quantity, found["unit"]), doubt=8)
+            return column if sensor is None or quantity == "time" else None
     return _whole_title(title, sensor) or _within_title(title, sensor)
 
 

@@ -2,6 +2,7 @@
 
 import hashlib
 import re
+import unicodedata
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -175,8 +176,12 @@ def _from_manifest(manifest: Path, groups: list[Group], files: list[Path]) -> li
         found |= {_relative(folder, place): group.files for place in places}
     listed: dict[tuple[Path, ...], dict[str, str]] = {}
     for row in read_manifest(manifest):
+        if not row["file"]:
+            raise InputError(f"{manifest} has a row with no file, for the subject {row['subject']!r}")
         name = Path(row["file"].replace("\\", "/")).as_posix()
-        chosen = found.get(composed(name)) or _elsewhere(manifest, name)
+        chosen = (
+            found.get(composed(name)) or found.get(unicodedata.normalize("NFKC", name)) or _elsewhere(manifest, name)
+        )
         if not row["subject"] or not row["session"]:
             raise InputError(f"{manifest} lists {name!r} without a subject or session")
         if first := listed.get(chosen):

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from edgegait.data.names import Name, names_another_sensor, parse_name, sensor_in
-from edgegait.data.storage import PLAIN_SUFFIXES, container_of, is_table, stem
-from edgegait.data.table import holds_samples
+from edgegait.data.storage import PLAIN_SUFFIXES, container_of, is_container, is_table, stem
+from edgegait.data.table import holds_samples, names_the_accelerometer
 
 
 @dataclass(frozen=True)
@@ -23,6 +23,7 @@ class Group:
 def group_files(root: Path, files: list[Path]) -> list[Group]:
     tables = [file for file in files if _is_plain(file) or (is_table(file) and holds_samples(file))]
     pairs = _pairs(root, tables) or _lone_accelerometers(tables)
+    pairs += _alone_in_a_recordings_folder(tables, {pair[0].parent for pair in pairs})
     groups = [_pair_group(root, pair, pairs) for pair in pairs]
     paired = {file for pair in pairs for file in pair}
     beside_a_pair = {file.parent for file in paired}
@@ -72,6 +73,23 @@ def _lone_accelerometers(tables: list[Path]) -> list[tuple[Path, ...]]:
         return []
     bare = {file.parent for file, (_, rest) in named.items() if not rest}
     return [(file,) for file in named if file.parent not in bare or not _rest(file) or _own_name(file)]
+
+
+def _alone_in_a_recordings_folder(tables: list[Path], taken: set[Path]) -> list[tuple[Path, ...]]:
+    """Such as P1-walk-2/Inertial.csv, beside tables of other things. They too are named as pairs are."""
+    by_folder = defaultdict(list)
+    for file in tables:
+        if file.parent not in taken and not is_container(file.parent):
+            by_folder[file.parent].append(file)
+    found: list[tuple[Path, ...]] = []
+    for folder, files in by_folder.items():
+        name = parse_name(folder.resolve().name)
+        if name and name.certainty == 3 and not any(map(_own_name, files)):
+            inertial = [
+                file for file in files if not names_another_sensor(stem(file)) and names_the_accelerometer(file)
+            ]
+            found += [tuple(inertial)] if len(inertial) == 1 else []
+    return found
 
 
 def _rest(file: Path) -> str:

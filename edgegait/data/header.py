@@ -4,9 +4,11 @@ import csv
 import re
 import unicodedata
 from dataclasses import dataclass, replace
+from itertools import zip_longest
 from pathlib import Path
 
-from edgegait.data.columns import SENSORS, Column, parse_columns, recognise, unit_of
+from edgegait.data.columns import BARE_AXIS, SENSORS, Column, parse_columns, recognise, unit_of
+from edgegait.data.names import sensor_in
 from edgegait.errors import InputError
 
 SEPARATORS = ",;\t| "
@@ -49,7 +51,7 @@ def find_header(path: Path, lines: list[str], sensor: str | None, columns: str |
         if not mapping and not re.search(r"[^\W\d_eE]", line):
             continue  # Only numbers.
         for separator in SEPARATORS:
-            titles = cells(line, separator)
+            titles = _titles(lines, number, separator)
             found = _meanings(titles, sensor, mapping)
             axes = {column.channel for column in found.values() if column.quantity != "time"}
             nearest = max(nearest, (titles, found), key=lambda each: len(each[1]))
@@ -70,6 +72,36 @@ def find_header(path: Path, lines: list[str], sensor: str | None, columns: str |
     sensors = {quantity: _axes(path, titles, found, quantity) for quantity in wanted}
     notes = [f"no column is titled {title!r}, as --columns says" for title in _absent(titles, mapping)]
     return Header(first, separator, titles, _in_axis_order(sensors, notes), _clocks(titles, found, wanted), notes)
+
+
+def _titles(lines: list[str], number: int, separator: str) -> list[str]:
+    """Those of a line, completed by the sensors' names if it has only axes and they stand above it."""
+    if separator == " ":
+        return _spaced_titles(lines[number], lines[number + 1 : number + 2])
+    titles, above = cells(lines[number], separator), cells(lines[number - 1], separator) if number else []
+    pairs = list(zip_longest(above[: len(titles)], titles, fillvalue=""))
+    if not any(sensor_in(heading) and BARE_AXIS.fullmatch(title) for heading, title in pairs[1:]):
+        return titles
+    completed, heading = [], ""
+    for own, title in pairs:
+        heading = own or heading  # A merged cell has its text in its first column.
+        completed.append(_with_axis(heading, title) if BARE_AXIS.fullmatch(title) else title or own)
+    return completed
+
+
+def _with_axis(heading: str, axis: str) -> str:
+    name, *unit = re.split(r"(?=[(\[])", heading, maxsplit=1)
+    return " ".join([name.strip(), axis, *unit])
+
+
+def _spaced_titles(line: str, below: list[str]) -> list[str]:
+    """Titles may hold spaces too, or follow a comment's mark. The line below shows how many there are."""
+    words = cells(line, " ")
+    if any(line.count(other) > 1 for other in SEPARATORS.strip(" ")):
+        return []
+    text = line.lstrip("#%/ ").rstrip()
+    readings = words, re.split(r" +(?![ (\[])", text), re.split(r"  +", text)
+    return next((titles for titles in readings for row in below if len(titles) == len(cells(row, " "))), words)
 
 
 def _is_samples(line: str, header: _Candidate) -> bool:

@@ -14,7 +14,10 @@ _ACTIVITY = re.compile(
     r"(?i)(walk|jog|run|sit|stand|lie|ly|lay|cycl|cycle|bike|bik|climb|jump|rest|sleep|stair|upstair|downstair|gait"
     r"|treadmill|ramp|slope|uphill|downhill|up|down|slow|fast|normal|brisk|level|idle|still)(s|[gnt]?ing)?\d*"
 )
-_SENSORS = {"acc": r"acc(?:l|el|elero|eleration|elerometer)?s?", "gyro": r"gyr(?:o|oscope)?s?"}
+_SENSORS = {
+    "acc": r"acc(?:l|el|elero|eleration|elerometer)?s?",
+    "gyro": r"gyr(?:o|oscope)?s?|ang(?:ular)?[-_ ]?(?:vel|velocity|rate)|rot(?:ation)?[-_ ]?rate",
+}
 _OTHER_SENSORS = (
     r"mag|magn|magnet\w*|baro\w*|pressure|temp|temperature|gravity|orientation|quaternions?|euler|compass|ppg|ecg|hr"
     r"|gps|location|light|mic|microphone|audio|bone|metadata|annotations?"
@@ -45,7 +48,7 @@ def composed(text: str) -> str:
 
 
 def slug(activity: str) -> str:
-    return re.sub(r"[-_ ]+", "-", activity.strip().lower())
+    return re.sub(r"[-_ ]+", "-", unicodedata.normalize("NFKC", activity).strip().rstrip(".").lower())
 
 
 def parse_name(stem: str) -> Name | None:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import io
 import re
 import unicodedata
-from collections import defaultdict
+from collections import Counter, defaultdict
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from edgegait.data.cell_values import clock_seconds, decimal_mark, numbers
-from edgegait.data.columns import SENSORS, Column
+from edgegait.data.columns import SENSORS, Column, recognise
 from edgegait.data.header import SEPARATORS, UNNAMED_CLOCK, WITHIN_LINES, Header, cells, find_header
 from edgegait.data.names import sensor_in
 from edgegait.data.storage import is_table, read_text
@@ -24,6 +24,9 @@ if TYPE_CHECKING:
 
 _SERIAL_MONITOR_STAMP = re.compile(r"^[\d:.]+ -> ", re.MULTILINE)
 _NAMES_A_SENSOR = re.compile("acc|gyr", re.IGNORECASE)
+_LABELLED_VALUE = re.compile(
+    r"(?<![^\s,;|])([^\W\d][^:=,;|\t]{0,40})[:=] *([-+]?[\d.]+(?:[eE][-+]?\d+)?)(?=$|[\s;|]|,(?!\d))"
+)
 _OWN_ROWS_SHARE = 0.2  # More blank rows than this are how the file was written, and not samples that were lost.
 
 
@@ -110,10 +113,23 @@ def _tables(path: Path, header: Header, body: list[str]) -> list[Table]:
     return tables
 
 
+def names_the_accelerometer(path: Path) -> bool:
+    """Whether its header does, and not only its name."""
+    try:
+        header = find_header(path, _first_lines(path), "acc")
+    except InputError:
+        return False
+    return all(recognise(header.titles[index]) for index in header.sensors["acc"])
+
+
+def _first_lines(path: Path) -> list[str]:
+    return _lines(path, read_text(path, WITHIN_LINES // 4)[: 1 << 18])
+
+
 def holds_samples(path: Path) -> bool:
     """Whether a text file or a sheet is a recording, and not the notes that lie beside them."""
     try:
-        lines = _lines(path, read_text(path, WITHIN_LINES // 4)[: 1 << 18])
+        lines = _first_lines(path)
         if sum(len(re.findall(r"\d+(?:\.\d+)?", line)) >= 3 for line in lines) < 100:
             find_header(path, lines, "acc")
     except InputError:
@@ -130,7 +146,22 @@ def _lines(path: Path, text: str) -> list[str]:
     lines = [line for line in lines if line.strip(SEPARATORS + '"')]
     if not lines:
         raise InputError(f"{path} is empty")
-    return lines
+    return _without_labels(lines)
+
+
+def _without_labels(lines: list[str]) -> list[str]:
+    """Lines for the Arduino serial plotter, such as `ax:0.1,ay:0.2,az:1`, as a header and rows."""
+
+    def labels(line: str) -> tuple[str, ...]:
+        return tuple(label.strip() for label, _ in _LABELLED_VALUE.findall(line[:1000]))
+
+    ending = lines[-WITHIN_LINES // 10 :]
+    ((titles, count),) = Counter(map(labels, ending)).most_common(1)
+    if len(titles) < 3 or count <= len(ending) / 2:
+        return lines
+    start = next(number for number, line in enumerate(lines) if labels(line) == titles)
+    rows = (_LABELLED_VALUE.findall(line) if labels(line) == titles else [] for line in lines[start:])
+    return [",".join(titles), *(",".join(value for _, value in row) for row in rows)]
 
 
 def _last_number_is_cut(body: list[str], header: Header) -> bool:

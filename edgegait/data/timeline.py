@@ -14,6 +14,8 @@ from edgegait.errors import InputError
 RATES_HZ = (5, 5000)  # A thousandfold range, so that only one unit of time can fit a file's steps.
 LONG_GAP_S = 0.2  # About a third of a step: more cannot be filled in.
 _RUN_ROWS = 50
+_COUNTER_BITS = (16, 24, 32)
+_OVERFLOW_STEPS = 5  # Some samples may be lost just then.
 
 
 @dataclass(frozen=True, eq=False)
@@ -72,7 +74,7 @@ def make_stream(
         raise InputError(f"{path} has fewer than two complete rows of numbers")
     # A spreadsheet that saves Unix times as 1.7E+12 leaves only one or two different stamps.
     if time is not None and len(np.unique(time[usable])) >= min(4, usable.sum()):
-        time, ordered = _in_order(path, time[usable], values[usable], counts)
+        time, ordered = _in_order(path, _unwrapped(time[usable]), values[usable], counts)
         step = _usual_step(time)
         if unit or step != 1 or np.ptp(time) > 2 * len(time):
             seconds = _time_unit_s(path, step, unit)
@@ -84,6 +86,16 @@ def make_stream(
     if rate_hz is None:
         raise InputError(f"{path} has no usable times, so its sample rate is unknown; pass --rate HZ")
     return Stream(time / rate_hz, values, rate_hz, timed=False)
+
+
+def _unwrapped(time: np.ndarray) -> np.ndarray:
+    """A counter that overflows goes on from 0, about a step after its last value. One that restarts does not."""
+    steps = np.diff(time)
+    period = next((2.0**bits for bits in _COUNTER_BITS if time.min() >= 0 and time.max() < 2.0**bits), None)
+    if period is None or not (steps < 0).any() or not (steps > 0).any() or (time % 1).any():
+        return time
+    overflows = (steps < 0) & (steps + period <= _OVERFLOW_STEPS * np.median(steps[steps > 0]))
+    return time + period * np.cumsum([False, *overflows])
 
 
 def _in_order(path: Path, time: np.ndarray, values: np.ndarray, counts: Counter[str]) -> tuple[np.ndarray, np.ndarray]:
@@ -127,7 +139,8 @@ def _usual_step(time: np.ndarray) -> float:
 
 def _time_unit_s(path: Path, step: float, stated: str | None) -> float:
     for unit, seconds in UNITS["time"].items():
-        if stated in (None, unit) and RATES_HZ[0] <= round(1 / (step * seconds), 3) < RATES_HZ[1]:
+        is_possible = unit == stated if stated else unit != "min"  # Unstated, minutes could be seconds.
+        if is_possible and RATES_HZ[0] <= round(1 / (step * seconds), 3) < RATES_HZ[1]:
             return seconds
     raise InputError(
         f"{path}: its time column steps by {step:.6g}{f' {stated}' if stated else ''}, "

@@ -33,7 +33,7 @@ def acc_unit(
         return unit
     raise InputError(
         f"{path} does not give the accelerometer's unit, and gravity reads {lasting:.3g}, which settles none; "
-        "pass --acc-unit, and --acc-scale for raw counts"
+        "pass --acc-unit if gravity was removed, --acc-scale too for raw counts, or --columns if others hold gravity"
     )
 
 

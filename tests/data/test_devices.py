@@ -65,6 +65,16 @@ EXPORTS = {
         ],
         ["time", "type", "x", "y", "z"],
     ),
+    "sensors above their axes": ",Accelerometer (g),,,Gyroscope (deg/s),,\nTime,X,Y,Z,X,Y,Z\n" + BODY,
+    "sensors, axes and units": "Time,Acc,Acc,Acc,Gyro,Gyro,Gyro\n,x,y,z,x,y,z\nms,g,g,g,dps,dps,dps\n" + BODY,
+    "only units name the sensors": titled("X [ms]", "{} (g)", "{} (deg/s)") + BODY,
+    "a comment as the header": "# " + CLEAN.replace(",", " "),
+    "spaces within and between titles": (titled("Time (ms)", "Acc {} (g)", "Gyro {} (dps)") + BODY).replace(",", "   "),
+    "serial plotter": "Ready: 1\n" + "".join(",".join(map("{}:{}".format, TITLES, row)) + "\n" for row in TABLE),
+    "a 16-bit clock overflows": text(np.column_stack([(TABLE[:, 0] + 62_010) % 2**16, TABLE[:, 1:]])),
+    "a 32-bit clock overflows": text(np.column_stack([(1000 * TABLE[:, 0] - 2e6) % 2**32, TABLE[:, 1:]])),
+    "a spreadsheet's days": text(np.column_stack([45_000.5 + TABLE[:, 0] / 864e5, TABLE[:, 1:]])),
+    "minutes": text(TABLE / [60_000, *[1] * 6], ["Time (min)", *TITLES[1:]]),
     "long preamble": "// Channels: aX aY aZ gX gY gZ\n" + "// Gain: 2\n" * 300 + CLEAN,
     "minutes across the hour": timed("10:59:57", "%M:%S.%f"),
     "hours across midnight": timed("23:59:57", "%H:%M:%S.%f"),
@@ -89,6 +99,7 @@ def test_exports_give_the_signal(tmp_path, export):
         ("P1-walk-2/Bud-A1B2-R-ACCELEROMETER.csv", "P1-walk-2/Bud-A1B2-R-GYROSCOPE.csv"),
         ("P1-walk-2/take_Accelerometer_100.000Hz.csv", "P1-walk-2/take_Gyroscope_200.000Hz.csv"),
         ("P1-walk-2/WatchAccel.txt", "P1-walk-2/WatchGyro.txt"),
+        ("P1-walk-2/Acceleration.csv", "P1-walk-2/AngularVelocity.csv"),
         ("P1-walk-2-acc.csv", "P1-walk-2-gyro.csv"),
         ("my-study/acc_P1_walk_2.tsv", "my-study/gyr_P1_walk_2.tsv"),
         ("accel/P1-walk-2.csv", "gyro/P1-walk-2.csv"),
@@ -101,6 +112,14 @@ def test_a_file_for_each_sensor(tmp_path, acc, gyro):
     assert [(entry.subject, entry.activity, entry.session) for entry in dataset.entries] == [("P1", "walk", 2)]
     assert "mag.csv: no recording" in dataset.notes[-1]
     assert_signal(dataset)
+
+
+@pytest.mark.parametrize("name", ["Inertial.csv", "imu_data.csv", "TS-0123_2025-03-10-09-59-56_lowg.csv"])
+def test_a_folder_names_its_one_recording(tmp_path, name):
+    for folder in "Ana-walk-2", "Bo-walk-1":
+        write(tmp_path / folder / name)
+        write(tmp_path / folder / "Battery.csv", TABLE[:, :2], ["time", "volts"])
+    assert [(entry.subject, entry.session) for entry in read(tmp_path).entries] == [("Ana", 2), ("Bo", 1)]
 
 
 def test_two_files_with_dates_keep_the_offset_between_them(tmp_path):

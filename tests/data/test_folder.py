@@ -196,3 +196,14 @@ def test_every_file_is_read_or_counted(tmp_path):
         "P3-walk-1.mat, P4-walk-1.zip, read-me.txt",
         "scratch.txt",
     ]
+
+
+def test_a_manifest_is_read_however_its_letters_were_typed(tmp_path):
+    rows = "take 1.csv,A,montée", "take 2.csv,A,monte\u0301e", "take\xa03.csv,A,\uff4dontée."
+    for number in 1, 2, 3:
+        write(tmp_path / f"take {number}.csv")
+    (tmp_path / "manifest.csv").write_text("\n".join(["file,subject,activity", *rows]), encoding="utf-8")
+    assert [entry.activity for entry in find_entries(tmp_path)[0]] == ["montée"] * 3
+    (tmp_path / "manifest.csv").write_text("file,subject\n,A")
+    with pytest.raises(InputError, match="no file"):
+        find_entries(tmp_path)
