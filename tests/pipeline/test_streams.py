@@ -160,3 +160,12 @@ def test_an_authenticators_attempts_are_measured_at_the_hop_that_it_will_have(sh
     assert (np.diff(usual.start[:2]), np.diff(closer.start[:2])) == (50, 10)
     with pytest.raises(InputError, match="enrolment"):
         stated(embedding, hop=10)
+
+
+def test_a_step_in_strips_reads_the_kept_rows(tmp_path):
+    torch.manual_seed(0)
+    layers = nn.Conv1d(6, 16, 3), nn.ReLU(), nn.MaxPool1d(2), nn.Conv1d(16, 16, 3), nn.ReLU(), nn.AdaptiveAvgPool1d(1)
+    module = nn.Sequential(*layers, nn.Flatten(), nn.Linear(16, 3)).eval()
+    np.savez(data := tmp_path / "x.npz", x=torch.randn(50, 6, 128))
+    report = edgegait.compile(module, data=data, rate=50, hop=8, precision="int16", format="c", out=tmp_path / "out")
+    assert "_kept_rows *state)" in next(tmp_path.glob("out/c/*.c")).read_text() and report.hop_cycles < report.cycles

@@ -117,14 +117,14 @@ def call_of(function: str, step: Schedule, layout: Layout) -> str:
     return _statement(function, _arguments(step.calls[0], step, layout))
 
 
-def write_step(unit: Unit, step: Schedule, layout: Layout, number: int) -> Step:
+def write_step(unit: Unit, step: Schedule, layout: Layout, number: int, state_type: str = "state") -> Step:
     known = len(unit.definitions)
-    function, statement = _step_function(unit, step, layout, number)
+    function, statement = _step_function(unit, step, layout, number, state_type)
     new = tuple(each.name for each in list(unit.definitions.values())[known:] if each.name != function)
     return Step(function, statement, step.nodes, method(step), new, step.cycles)
 
 
-def _step_function(unit: Unit, step: Schedule, layout: Layout, number: int) -> tuple[str, str]:
+def _step_function(unit: Unit, step: Schedule, layout: Layout, number: int, state_type: str) -> tuple[str, str]:
     """Define a step's function. Returns its name and the statement that calls it."""
 
     def label(nodes: tuple[Node, ...]) -> str:
@@ -145,7 +145,7 @@ def _step_function(unit: Unit, step: Schedule, layout: Layout, number: int) -> t
         rounds[-1].append((names[call.kernel], _arguments(call, step, layout)))
         if call.write.tensor is step.output:
             rounds.append([])
-    declarations = {"memory": "int8_t *memory", "state": f"{unit.name}_state *state"}
+    declarations = {"memory": "int8_t *memory", "state": f"{unit.name}_{state_type} *state"}
     declarations |= {pointer: f"const float *{pointer}" for pointer in layout.storage.inputs}
     declarations |= {pointer: f"float *{pointer}" for pointer in layout.storage.outputs}
     body = "\n".join(_rolled(rounds[:-1]))

@@ -54,7 +54,8 @@ class Hop:
                 statement = functions.call_of(twin.function, schedule, plan.layout)
                 steps.append(replace(twin, statement=statement, nodes=schedule.nodes))
             else:
-                steps.append(functions.write_step(unit, schedule, plan.layout, len(whole_steps) + len(steps)))
+                number = len(whole_steps) + len(steps)
+                steps.append(functions.write_step(unit, schedule, plan.layout, number, "kept_rows"))
         fields = state.fields(plan.graph, plan.layout.storage, plan.steps)
         return cls(steps, plan.layout.arena_bytes, conversion, fields, keeping_nodes(plan.graph))
 
