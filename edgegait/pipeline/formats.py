@@ -1,13 +1,14 @@
 """Each output format's files, read back and run before anything is written."""
 
-from collections.abc import Callable
+from collections import defaultdict
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
 from importlib import import_module
 
 from edgegait.backends import onnx, tflite
 from edgegait.backends.c.program import Program
-from edgegait.errors import InputError, UnsupportedError
+from edgegait.errors import InputError, Refusal, UnsupportedError
 from edgegait.firmware.headers import c_files
 from edgegait.frontends import native
 from edgegait.ir import Scaling
@@ -21,6 +22,7 @@ from edgegait.spec import Original
 
 Files = dict[str, str | bytes]  # By path within the output folder.
 Written = tuple[Files, dict]  # And what the report says of them.
+_MOST_REASONS = 2
 
 
 def has_c(options: Options) -> bool:
@@ -50,12 +52,21 @@ def write(job: Job, given: Given, deployment: Deployment, accuracy: Accuracy | N
         try:
             new, facts = writers[name](job, deployment)
         except UnsupportedError as error:
-            reasons = words.series(dict.fromkeys(map(str, error.refusals)), most=2)
-            outputs.append(Output(format=name, written=False, remark=f"{reasons}."))
+            outputs.append(Output(format=name, written=False, remark=_reasons(error.refusals)))
         else:
             files |= new
             outputs.append(Output(format=name, written=True, files=_summarized(new), **facts))
     return files, outputs
+
+
+def _reasons(refusals: Sequence[Refusal]) -> str:
+    """A sentence for each of the first reasons, with the layers that share it."""
+    layers = defaultdict(list)
+    for each in refusals:
+        layers["; ".join(filter(None, (each.reason, each.remedy)))].append(f"{each.layer} ({each.operator})")
+    sentences = [f"{words.series(dict.fromkeys(names), most=2)}: {reason}." for reason, names in layers.items()]
+    others = len(sentences) - _MOST_REASONS
+    return " ".join(sentences if others < 2 else [*sentences[:_MOST_REASONS], f"There are {others} more reasons."])
 
 
 def _summarized(files: Files) -> tuple[str, ...]:

@@ -6,6 +6,8 @@ from dataclasses import dataclass
 from edgegait.report.charts import Chart
 from edgegait.report.record import Buffer, Layer, Memory
 
+_SENTENCE_CHARACTERS, _PHONE_COLUMNS, _FEW_ROWS = 40, 4, 8
+
 
 @dataclass(frozen=True)
 class Cell:
@@ -27,6 +29,14 @@ class Table:
     rows: Sequence[Sequence[str | Cell]]
     numeric: Collection[str] = ()  # The columns that align right.
     detail: Collection[str] = ()  # The columns that a terminal or a phone leaves out.
+    not_on_phone: Collection[str] = ()  # And those that only a phone does.
+
+    @property
+    def is_wide(self) -> bool:
+        """Whether a phone should show each row as a list: it is too wide, with no column to leave out."""
+        has_sentence = any(len(str(cell)) > _SENTENCE_CHARACTERS for row in self.rows for cell in row)
+        width = len(self.header) + has_sentence * (1 if self.numeric else 2)
+        return not self.detail and width > _PHONE_COLUMNS and len(self.rows) <= _FEW_ROWS
 
     @property
     def cells(self) -> list[list[Cell]]:

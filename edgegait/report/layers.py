@@ -19,6 +19,11 @@ def _computing(step: Step) -> list[Node]:
     return [node for node in step.nodes if not node.op.aliases_input] or list(step.nodes)
 
 
+def _weight(node: Node) -> tuple[int, bool]:
+    """A step is named after the node that does most, and a conversion does least."""
+    return node.op.macs(node), not isinstance(node.op, Conversion | Encode)
+
+
 def _precision(nodes: Sequence[Node]) -> str:
     if all(isinstance(node.op, Conversion | Encode) for node in nodes):
         return f"{nodes[0].inputs[0].dtype} to {nodes[-1].output.dtype}"
@@ -43,7 +48,7 @@ def layers(program: Program, measurement: Measurement, errors: Sequence[LayerErr
         live = [buffer for buffer in program.buffers if buffer.first_step <= index <= buffer.last_step]
         rows.append(
             Layer(
-                name=max(nodes, key=lambda node: node.op.macs(node)).name,
+                name=max(nodes, key=_weight).name,
                 operators=tuple(node.op.title for node in nodes),
                 method=cost.step.method,
                 output_shape=cost.step.output.shape,

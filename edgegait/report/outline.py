@@ -1,5 +1,6 @@
 """What the report says, in order. The terminal, Markdown and HTML all render this."""
 
+import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 
@@ -59,7 +60,10 @@ def tiles(report: Report) -> Iterator[Tile]:
     if report.timing:
         emulated = "estimated" if report.timing.cycles_estimated else "measured"
         per_mac = f"{(report.cycles or 0) / report.model.macs:,.2f} for each MAC" if _is_mostly_macs(report) else ""
-        yield Tile("Cycles", words.count(report.cycles or 0), per_mac or "with no wait states", emulated)
+        remark = per_mac or "with no wait states"
+        if report.hop_cycles and report.hop_cycles < (report.cycles or 0):
+            remark += f"; a hop takes {words.count(report.hop_cycles)}"
+        yield Tile("Cycles", words.count(report.cycles or 0), remark, emulated)
         clock = f"at {report.target.clock_mhz:g} MHz"
         yield Tile("Latency", words.milliseconds(report.latency_ms or 0), clock, "estimated")
     if report.accuracy and (tried := report.accuracy.attempts):
@@ -188,11 +192,18 @@ def _layer_table(layers: Sequence[Layer], shown: Iterable[int]) -> Table:
     for index in shown:
         layer = layers[index]
         cycles, flash, ram = (Cell(f"{getattr(layer, key):,}", getattr(layer, key) / most[key]) for key in most)
-        kernel = Cell(f"{layer.precision}; {layer.method}".rstrip("; "), tone="quiet")
+        method = re.sub(r"^(float|int16)\b,? ?", "", layer.method)  # The precision says that.
+        kernel = Cell(f"{layer.precision}; {method}".rstrip("; "), tone="quiet")
         per_mac = f"{layer.cycles / layer.macs:,.2f}" if layer.macs else "–"
         what: Row = [str(index + 1), layer.name, " + ".join(layer.operators), words.shape(layer.output_shape), kernel]
         rows.append([*what, cycles, per_mac, flash, ram, *[words.percent(layer.error)] * has_errors])
-    return Table(header, rows, numeric=["#", *header[5:]], detail=["#", "Output", "Kernel", "Per MAC"])
+    return Table(
+        header,
+        rows,
+        numeric=["#", *header[5:]],
+        detail=["#", "Output", "Kernel", "Per MAC"],
+        not_on_phone=["Operators"],
+    )
 
 
 def _layers(report: Report) -> Iterator[Block]:
@@ -209,7 +220,7 @@ def _layers(report: Report) -> Iterator[Block]:
         worst = max(layers, key=lambda layer: layer.error_cost or 0)
         yield (
             "Error is against the float model, as a share of each output's standard deviation. "
-            f"Quantizing {worst.name} costs most: alone, it moves the model's output by "
+            f"Quantizing layer {worst.name} costs most: alone, it moves the model's output by "
             f"{words.percent(worst.error_cost)}."
         )
     floats = [layer for layer in layers if layer.precision == "float32"]

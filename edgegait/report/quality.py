@@ -40,24 +40,24 @@ def accuracy(report: Report) -> Iterator[Block]:
     if result.doubt:
         yield f"These figures prove nothing, since {result.doubt}."
     for each in outputs:
-        of = f" of {each.output}" if named else ""
+        of = f" of output {each.output}" if named else ""
         if each.damage:
             yield f"Damage{of}: {each.damage}."
         if each.authentication:
             yield from _authentication(each.authentication)
         if alarms := each.alarms:
-            counts = (
-                f"{alarms.deployed:,} in place of {alarms.source:,}: {alarms.missed:,} missed, {alarms.added:,} added"
+            yield (
+                f"Alarms{of} at {alarms.threshold:.6g}: {alarms.deployed:,}, where the source raises "
+                f"{alarms.source:,}. {alarms.missed:,} are missed, and {alarms.added:,} are added."
             )
-            yield f"Alarms{of} at {alarms.threshold:.6g}: {counts}."
         if each.classes:
             yield from _classes(each, report.labels if each is outputs[0] else (), of)
         if each.values:
             yield from _values(each, of)
     worst = max(report.layers, key=lambda layer: layer.clipped or 0, default=None)
     if worst and worst.clipped is not None:
-        share = f"At most {words.percent(worst.clipped, 3)} of a layer's values" if worst.clipped else "No value"
-        yield f"{share} on validation data clipped" + (f", in {worst.name}." if worst.clipped else ".")
+        most = f"layer {worst.name} clips most: {words.figure(100 * worst.clipped)}% of its values"
+        yield f"On validation data, {most if worst.clipped else 'no layer clips a value'}."
 
 
 def interval(rate: ErrorRate) -> str:
