@@ -1,84 +1,81 @@
-"""Seeded damage to each kind of input file. Every run must end in a checked result or a clear message."""
+"""Seeded damage to each kind of input file. Every run must end in a checked result or a clear message.
+
+Each run is a fork of a process that has imported what the command needs, but has never run it. This module loads
+little itself, since a small process forks faster.
+"""
 
 import contextlib
-import gzip
+import gc
 import io
-import json
 import multiprocessing
 import os
-import pkgutil
 import re
 import resource
 import shutil
+import signal
+import sys
 import zipfile
+from concurrent.futures import ProcessPoolExecutor
+from importlib import import_module
 from pathlib import Path
 
 import numpy as np
-import pandas as pd
-import skops.io
-import torch
 from click.testing import CliRunner
-from sklearn.ensemble import RandomForestClassifier
-from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import StandardScaler
-from sklearn.svm import SVC
 
-import edgegait
-from edgegait import passes
-from edgegait.backends import onnx, tflite
 from edgegait.cli import main
-from edgegait.device import toolchain
-from edgegait.frontends import native, pytorch
-from edgegait.frontends.onnx import to_model
-from edgegait.gait.synthetic import write_recordings
-from edgegait.ops.common import RELU, Window
-from edgegait.ops.normalization import Softmax
-from edgegait.ops.pooling import MaxPool, Reduce
-from edgegait.ops.recurrent import Lstm
-from tests.graphs import Net, model_of
-from tests.stateful_networks import random_stateful
-
-
-def _is_common(module):
-    return not re.search(r"keras|__main__|dask|cluster", module)
-
+from edgegait.files import write_all
+from edgegait.zoo import fingerprints
 
 SECONDS, MEMORY_BYTES = 120, 6 << 30
-PRELOADED = [
-    *("tests.mutations", "onnxruntime", "onnxscript", "ai_edge_litert.interpreter", "openpyxl", "torch.onnx"),
-    *(module.name for module in pkgutil.walk_packages(edgegait.__path__, "edgegait.") if _is_common(module.name)),
-]
-COMPILE = ["compile", "--out", "out"]
+COMPILE = "compile --out out"
+FLOAT_C = f"{COMPILE} --quant none --format c"
 BOOSTED = "xgboost.json", "xgboost.ubj", "lightgbm.txt", "lightgbm.json", "trees.onnx"
-COMMANDS = {
-    "net.tflite": [*COMPILE, "net.tflite"],
-    "net.onnx": [*COMPILE, "net.onnx", "--data", "x.npz"],
-    "net.egm": [*COMPILE, "net.egm"],
-    "net.pt": [*COMPILE, "net.pt", "--data", "x.npz"],
-    "net.pt2": [*COMPILE, "net.pt2", "--quant", "none", "--format", "c"],
-    "forest.skops": [*COMPILE, "forest.skops"],
-    "svm.skops": [*COMPILE, "svm.skops"],
-    **{name: [*COMPILE, name, "--format", "c"] for name in BOOSTED},
-    "x.npz": [*COMPILE, "net.onnx", "--data", "x.npz", "--format", "c"],
-    "walks/syn1-walk-1.csv": ["data", "walks", "--out", "windows.npz"],
-    "state.egm": [*COMPILE, "state.egm", "--quant", "none", "--format", "c"],
-    "state.onnx": [*COMPILE, "state.onnx", "--quant", "none", "--format", "c"],
-    "sheet/syn1-walk-1.xlsx": ["data", "sheet"],
-    "packed/syn1-walk-1.csv.gz": ["data", "packed"],
-    "listed/manifest.csv": ["data", "listed"],
-    "built/report.json": ["measure", "built", "--port", "no-such-port"],
-    "app.elf": [*COMPILE, "net.egm", "--firmware", "app.elf", "--format", "c"],
-    "board.toml": [*COMPILE, "net.egm", "--target", "board.toml", "--format", "c"],
-    "edgegait.toml": ["check"],
-    "edgegait-baseline.json": ["check"],
+KERAS = {
+    "net.keras": f"{FLOAT_C} net.keras",
+    "net.h5": f"{FLOAT_C} net.h5",
+    "saved/saved_model.pb": f"{FLOAT_C} saved",
+    "saved/variables/variables.index": f"{FLOAT_C} saved",
 }
-GATES = b"""tolerance = "2%"
-[[models]]
-path = "net.egm"
-format = "c"
-max-flash = "64KiB"
-max-ram = 9000
-"""
+# The file that is damaged, and the command that reads it.
+COMMANDS = {
+    "net.tflite": f"{COMPILE} net.tflite",
+    "float.tflite": f"{COMPILE} float.tflite --data x.npz --format c",
+    "net.onnx": f"{COMPILE} net.onnx --data x.npz",
+    "plain.onnx": f"{COMPILE} plain.onnx --data x.npz --format c",
+    "qdq.onnx": f"{COMPILE} qdq.onnx --format c",
+    "split.onnx.data": f"{FLOAT_C} split.onnx",
+    "state.onnx": f"{FLOAT_C} state.onnx",
+    "net.egm": f"{COMPILE} net.egm",
+    "state.egm": f"{FLOAT_C} state.egm",
+    "verifier.egm": f"{COMPILE} verifier.egm --format c",
+    **{name: f"{COMPILE} {name} --format c" for name in BOOSTED},
+    "x.npz": f"{COMPILE} net.onnx --data x.npz --format c",
+    "app.elf": f"{COMPILE} net.egm --firmware app.elf --format c",
+    "board.toml": f"{COMPILE} net.egm --target board.toml --format c",
+    "built/.edgegait.json": "compile net.egm --format c --out built",
+    "built/report.json": "measure built --port host",
+    "edgegait.toml": "check",
+    "edgegait-baseline.json": "check",
+    ".edgegait_cache/*.zip": "check",
+    "walks/syn1-walk-1.csv": "data walks --out windows.npz",
+    "sheet/syn1-walk-1.xlsx": "data sheet",
+    "packed/syn1-walk-1.csv.gz": "data packed",
+    "walks.zip": "data walks.zip",
+    "listed/manifest.csv": "data listed",
+    "forest.skops": f"{COMPILE} forest.skops",
+    "svm.skops": f"{COMPILE} svm.skops",
+    "svm.joblib": f"{COMPILE} svm.joblib --trust --format c",
+    "trained.skops": f"{COMPILE} trained.skops --format c",
+    "exported.npz": f"{COMPILE} trained.skops --data exported.npz --format c",
+    "net.pt": f"{COMPILE} net.pt --data x.npz",
+    "embedding.pt": "enroll embedding.pt --data owner --out owner.egm",
+    "net.pt2": f"{FLOAT_C} net.pt2",
+    "weights.pth": f"{FLOAT_C} weights.pth --arch arch.py:Net --input-shape 12,3",
+    "script.pt": f"{FLOAT_C} script.pt --trust --input-shape 12,3",
+    **KERAS,
+}
+_RESULTS = "out", "windows.npz", "owner.egm"
+_CACHE = ".edgegait_cache"
 ODD_VALUES = [
     b"",
     b"0",
@@ -92,77 +89,6 @@ ODD_VALUES = [
     b"null",
     b"true",
 ]
-
-
-def network(int8):
-    net = Net((12, 3), int8=int8)
-    x = net.add(MaxPool(Window((2,), (2,), (1,), ((0, 0),))), net.conv(net.x, 4, (3,), bounds=RELU))
-    x = net.add(Reduce("mean", (0,)), net.recurrent(Lstm(), x, 3))
-    return net.model(net.add(Softmax(), net.dense(x, 2)))
-
-
-def firmware():
-    with toolchain.workspace({"a.c": "int count; int _start(void) { return count++; }"}) as folder:
-        target = "-target", "thumb-freestanding-eabi", "-mcpu=cortex_m4"
-        toolchain.run([toolchain.zig(), "cc", *target, "-Os", "-nostdlib", "a.c", "-o", "a.elf"], folder)
-        return (folder / "a.elf").read_bytes()
-
-
-def boosted(x, y):
-    """The files of BOOSTED. The first feature is a category."""
-    import lightgbm
-    import xgboost
-    from onnxmltools import convert_lightgbm
-    from onnxmltools.convert.common.data_types import FloatTensorType
-
-    x = np.column_stack([y + 2 * (x[:, 0] > 0), x[:, 1:]])
-    matrix = xgboost.DMatrix(x, y, feature_types=["c", "q", "q"], enable_categorical=True)
-    first = xgboost.train({"objective": "binary:logistic", "nthread": 1}, matrix, 2)
-    second = lightgbm.LGBMClassifier(n_estimators=2, min_child_samples=2, min_data_per_group=2, verbose=-1, n_jobs=1)
-    booster = second.fit(x, y, categorical_feature=[0]).booster_
-    converted = convert_lightgbm(second, initial_types=[("x", FloatTensorType([None, 3]))]).SerializeToString()
-    texts = booster.model_to_string().partition("feature_importances")[0], json.dumps(booster.dump_model())
-    contents = first.save_raw("json"), first.save_raw("ubj"), *map(str.encode, texts), converted
-    return dict(zip(BOOSTED, map(bytes, contents), strict=True))
-
-
-def write_whole(folder):
-    """Every file, undamaged."""
-    rng = np.random.default_rng(0)
-    x, y = rng.normal(size=(40, 12, 3)).astype(np.float32), np.arange(40) % 2
-    onnx_bytes = onnx.write(network(False), "net")["net.onnx"]
-    stateful = model_of(passes.optimize(random_stateful(1)[0]))
-    files = {
-        "net.tflite": tflite.serialize(network(True))[0],
-        "net.onnx": onnx_bytes,
-        "net.egm": native.dump(network(True), folder),
-        "net.pt": pytorch.bundle(onnx_bytes, {}, to_model(onnx_bytes).with_spec(labels=("a", "b"))),
-        "forest.skops": skops.io.dumps(RandomForestClassifier(2, max_depth=3, random_state=0).fit(x[:, 0], y)),
-        "svm.skops": skops.io.dumps(make_pipeline(StandardScaler(), SVC()).fit(x[:, 0], y)),
-        "state.egm": native.dump(stateful, folder),
-        "state.onnx": onnx.write(stateful, "net")["net.onnx"],
-        "app.elf": firmware(),
-        "edgegait.toml": GATES,
-        **boosted(x[:, 0], y),
-    }
-    for name, content in files.items():
-        (folder / name).write_bytes(content)
-    module = torch.nn.Sequential(torch.nn.Conv1d(12, 2, 2), torch.nn.ReLU(), torch.nn.Flatten(), torch.nn.Linear(4, 2))
-    torch.export.save(torch.export.export(module.eval(), (torch.from_numpy(x[:1]),)), folder / "net.pt2")
-    np.savez(folder / "x.npz", x=x, y=y)
-    write_recordings(folder / "walks", people=1, sessions=1, seconds=5)
-    shutil.copy(Path(__file__).parents[1] / "targets" / "nano33ble.toml", folder / "board.toml")
-    walk = folder / "walks/syn1-walk-1.csv"
-    for name in "sheet", "packed", "listed":
-        (folder / name).mkdir()
-    pd.read_csv(walk, comment="#").to_excel(folder / "sheet/syn1-walk-1.xlsx", index=False)
-    (folder / "packed/syn1-walk-1.csv.gz").write_bytes(gzip.compress(walk.read_bytes(), mtime=0))
-    shutil.copy(walk, folder / "listed/a.csv")
-    (folder / "listed/manifest.csv").write_text("file,subject,session,activity\na.csv,syn1,1,walk\n")
-    with contextlib.chdir(folder):
-        assert CliRunner().invoke(main, ["compile", "net.egm", "--format", "zephyr", "--out", "built"]).exit_code == 0
-        assert CliRunner().invoke(main, ["check", "--update-baseline"]).exit_code == 0
-    return folder
 
 
 def mutated(content, rng):
@@ -185,28 +111,64 @@ def mutated(content, rng):
     return content[:at] + new + content[at + len(new) :]
 
 
-def attempt(folder, arguments):
+def _attempt(folder, command, lists_modules):
     """In a child process. Only running out of memory is limited: runtimes reserve far more than they touch."""
+    os.setsid()
     os.chdir(folder)
     resource.setrlimit(resource.RLIMIT_DATA, (MEMORY_BYTES, MEMORY_BYTES))
-    result = CliRunner().invoke(main, arguments)
+    result = CliRunner().invoke(main, command.split())
     crashed = not isinstance(result.exception, SystemExit | None)
-    Path("outcome").write_text(f"{'crash' if crashed else result.exit_code} {result.output[-600:]}", encoding="utf-8")
+    status = "crash" if crashed or "Traceback" in result.output else result.exit_code
+    Path("outcome").write_text(f"{status} {result.output[-600:]}", encoding="utf-8", errors="replace")
+    if lists_modules:
+        Path("modules").write_text("\n".join(sys.modules))
 
 
-def outcome(whole, folder, file, seed):
-    """The exit status after one mutation, or else what went wrong."""
-    context = multiprocessing.get_context("forkserver")
-    context.set_forkserver_preload(PRELOADED)
-    shutil.copytree(whole, folder)
-    (folder / file).write_bytes(mutated((whole / file).read_bytes(), np.random.default_rng(seed)))
-    child = context.Process(target=attempt, args=(folder, COMMANDS[file]))
+def _outcome(folder, command, lists_modules=False):
+    """The exit status, or else what went wrong."""
+    child = multiprocessing.get_context("fork").Process(target=_attempt, args=(folder, command, lists_modules))
     child.start()
     child.join(SECONDS)
-    child.kill()
-    text = (folder / "outcome").read_text("utf-8") if (folder / "outcome").exists() else f"died: {child.exitcode}"
-    has_written = (folder / "out").exists() or (folder / "windows.npz").exists()
-    shutil.rmtree(folder)
-    if not re.match(r"[012] .*\w", text, re.DOTALL) or "Traceback" in text:
+    ending = "hung" if child.is_alive() else f"died: {child.exitcode}"
+    with contextlib.suppress(ProcessLookupError):
+        os.killpg(child.pid, signal.SIGKILL)
+    child.join()
+    text = (folder / "outcome").read_text("utf-8") if (folder / "outcome").exists() else ending
+    if not re.match(r"[012] .*\w", text, re.DOTALL):
         return text
+    has_written = any((folder / name).exists() for name in _RESULTS)
     return f"wrote files despite: {text}" if text[0] == "2" and has_written else int(text[0])
+
+
+def _warm_up(whole, folder, command):
+    """Check that the command accepts the undamaged files, and import what it did. Returns what it cached."""
+    os.environ["TF_ENABLE_ONEDNN_OPTS"] = "0"  # As the Keras front end does before it loads TensorFlow.
+    fingerprints.of_tools()
+    shutil.copytree(whole, folder)
+    if (status := _outcome(folder, command, lists_modules=True)) != 0:
+        raise RuntimeError(f"`{command}` fails on undamaged files: {status}")
+    for module in (folder / "modules").read_text().split():
+        with contextlib.suppress(ImportError):  # Some are made at run time.
+            import_module(module)
+    gc.freeze()
+    cached = {path.relative_to(folder): path.read_bytes() for path in folder.glob(f"{_CACHE}/*.zip")}
+    shutil.rmtree(folder)
+    return cached
+
+
+def outcomes(whole, folder, file, seeds):
+    """For each seed, that of one mutation. Run this in one of `workers`."""
+    cached, found = _warm_up(whole, folder, COMMANDS[file]), []
+    for seed in seeds:
+        shutil.copytree(whole, folder)
+        write_all({folder / path: content for path, content in cached.items()})
+        (victim,) = folder.glob(file)
+        victim.write_bytes(mutated(victim.read_bytes(), np.random.default_rng([seed, *file.encode()])))
+        found.append(_outcome(folder, COMMANDS[file]))
+        shutil.rmtree(folder)
+    return found
+
+
+def workers(count, **options):
+    """New processes, which have started no library's threads, and so may fork."""
+    return ProcessPoolExecutor(count, multiprocessing.get_context("spawn"), **options)

@@ -1,14 +1,17 @@
 """A quick sample of the damaged files that benchmarks/mutations.py tries."""
 
+import flatbuffers
 import onnx
 import pytest
 import skops.io
+from ai_edge_litert.schema_py_generated import ModelT
 from sklearn.tree import DecisionTreeClassifier
 
 pytest.importorskip("resource")
 
-from tests.mutations import COMMANDS, outcome, write_whole
+from tests.mutations import COMMANDS, KERAS, outcomes, workers
 from tests.pipeline.models import cli
+from tests.whole_files import write_whole
 
 
 @pytest.fixture(scope="module")
@@ -16,9 +19,17 @@ def whole(tmp_path_factory):
     return write_whole(tmp_path_factory.mktemp("whole"))
 
 
+@pytest.fixture(scope="module")
+def worker():
+    with workers(1) as pool:
+        yield pool
+
+
 @pytest.mark.parametrize("file", COMMANDS)
-def test_damaged_file(whole, tmp_path, file):
-    assert {outcome(whole, tmp_path / "run", file, seed) for seed in range(2)} <= {0, 1, 2}
+def test_damaged_file(whole, worker, package, tmp_path, file):
+    if file in KERAS:
+        package("tensorflow")
+    assert set(worker.submit(outcomes, whole, tmp_path / "run", file, range(2)).result()) <= {0, 1, 2}
 
 
 def test_an_export_that_was_edited_is_read_as_it_now_is(whole, tmp_path):
@@ -34,3 +45,12 @@ def test_a_leaf_that_points_outside_its_tree_is_refused(tmp_path):
     tree.tree_.children_left[1] = -13057
     skops.io.dump(tree, tmp_path / "tree.skops")
     assert "a split has no child" in cli("compile", tmp_path / "tree.skops", "--out", tmp_path / "out").output
+
+
+def test_a_zero_point_outside_its_type_is_refused(whole, tmp_path):
+    model, builder = ModelT.InitFromPackedBuf((whole / "net.tflite").read_bytes()), flatbuffers.Builder()
+    model.subgraphs[0].tensors[model.subgraphs[0].inputs[0]].quantization.zeroPoint = [1 << 34]
+    builder.Finish(model.Pack(builder), b"TFL3")
+    (tmp_path / "net.tflite").write_bytes(builder.Output())
+    result = cli("compile", tmp_path / "net.tflite", "--out", tmp_path / "out")
+    assert result.exit_code == 2 and "zero point 17179869184" in result.output

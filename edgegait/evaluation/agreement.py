@@ -22,6 +22,7 @@ def _has_float_arithmetic(graph: Graph) -> bool:
     return any(not node.is_quantized or node.op.scaling is Scaling.WIDE for node in inner)
 
 
+@np.errstate(invalid="ignore", over="ignore")
 def require_agreement(
     graph: Graph, x: np.ndarray, outputs: np.ndarray, problem: str, rounds_alike: bool = True
 ) -> None:

@@ -54,6 +54,9 @@ def check_graph(graph: Graph) -> None:
         check_shape("the input", tensor.shape)
     for node in graph.nodes:
         check_shape(node.name, node.output.shape)
+        for tensor in node.activations:
+            if (quant := tensor.quant) and not quant.limits[0] <= quant.zero_point <= quant.limits[1]:
+                raise InputError(f"{tensor.name} has the zero point {quant.zero_point}, which is no {quant.dtype}")
         # An attention mask adds minus infinity on purpose.
         is_mask = isinstance(node.op, Add) and any(isinstance(n.op, Softmax) for n in graph.consumers[node.output])
         for tensor in node.inputs:

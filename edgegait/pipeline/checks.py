@@ -3,7 +3,7 @@
 import numpy as np
 
 from edgegait.device import host
-from edgegait.errors import InputError
+from edgegait.errors import CheckError, InputError
 from edgegait.evaluation.agreement import require_agreement
 from edgegait.evaluation.damage import Allowance
 from edgegait.evaluation.scoring import outcomes
@@ -23,7 +23,14 @@ def source_equals_graph(given: Given) -> None:
     if model.has_own_runtime:
         x = probes.some(model.graph, given.splits.train.x) if given.splits else probes.probes(model, None)
         problem = f"the imported graph differs from the {model.origin} model"
-        require_agreement(model.graph, x, model.source(x), problem, model.source_rounds_alike)
+        outputs = model.source(x)
+        try:
+            require_agreement(model.graph, x, outputs, problem, model.source_rounds_alike)
+        except CheckError as error:
+            if np.isfinite(outputs).all():
+                raise
+            # Past an overflow, the order of a sum decides between a number, infinity and NaN.
+            raise InputError(f"the model itself gives NaN or infinity, so it cannot be checked: {error}") from error
 
 
 def accuracy(job: Job, given: Given, deployment: Deployment) -> Accuracy | None:
