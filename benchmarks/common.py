@@ -7,6 +7,8 @@ import subprocess
 import sys
 from pathlib import Path
 
+from filelock import FileLock
+
 from edgegait import __version__
 from edgegait.zoo import fingerprints
 
@@ -18,6 +20,7 @@ CLASSYGLASS = SHARED / "data" / "classyglass"
 _CODE = fingerprints.of_text(fingerprints.of_tools(), fingerprints.of_path(ROOT / "benchmarks"))
 BUILD = ROOT / "build" / "benchmarks" / _CODE[:12]
 ONE_THREAD = {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}
+os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # Commands are timed as installed, and pip compiles what it installs.
 
 
 def cpu_seconds():
@@ -33,15 +36,22 @@ def edgegait(*arguments, check=True):
     return output, cpu_seconds() - start
 
 
+def making(path):
+    """Held while a shared file is looked for and made, so that another script waits for it."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    return FileLock(f"{path}.lock")
+
+
 def trained(model, *arguments, data=MOTIONSENSE):
     """The file that `edgegait train` writes, and its processor seconds."""
     arguments = arguments if data == MOTIONSENSE else (*arguments, "--data", data)  # The last counts.
     key = hashlib.sha256(repr(tuple(map(str, arguments))).encode()).hexdigest()[:8]
     path = BUILD / f"{model}-{key}.{'skops' if model in ('rf', 'svm', 'knn', 'mlp') else 'pt'}"
     timing = path.with_suffix(".seconds")
-    if not timing.exists():
-        _, seconds = edgegait("train", "--data", MOTIONSENSE, "--model", model, "--out", path, *arguments)
-        timing.write_text(json.dumps(seconds))
+    with making(path):
+        if not timing.exists():
+            _, seconds = edgegait("train", "--data", MOTIONSENSE, "--model", model, "--out", path, *arguments)
+            timing.write_text(json.dumps(seconds))
     return path, json.loads(timing.read_text())
 
 

@@ -2,23 +2,27 @@
 
 import numpy as np
 
-from benchmarks.common import BUILD
+from benchmarks.common import BUILD, making
 
 
 def files():
     """The paths of the model and of its data. A seeded quarter of the images is the test set."""
     model_path, data_path = BUILD / "digits.onnx", BUILD / "digits.npz"
-    if not model_path.exists():
-        from sklearn.datasets import load_digits
-        from sklearn.model_selection import train_test_split
-
-        images, labels = load_digits(return_X_y=True)
-        images = images.reshape(-1, 1, 8, 8).astype(np.float32)
-        x, x_test, y, y_test = train_test_split(images, labels, test_size=0.25, stratify=labels, random_state=0)
-        BUILD.mkdir(parents=True, exist_ok=True)
-        np.savez(data_path, x=x, y=y, x_test=x_test, y_test=y_test)
-        _train(x, y, model_path)
+    with making(model_path):
+        if not model_path.exists():
+            _write(model_path, data_path)
     return model_path, data_path
+
+
+def _write(model_path, data_path):
+    from sklearn.datasets import load_digits
+    from sklearn.model_selection import train_test_split
+
+    images, labels = load_digits(return_X_y=True)
+    images = images.reshape(-1, 1, 8, 8).astype(np.float32)
+    x, x_test, y, y_test = train_test_split(images, labels, test_size=0.25, stratify=labels, random_state=0)
+    np.savez(data_path, x=x, y=y, x_test=x_test, y_test=y_test)
+    _train(x, y, model_path)
 
 
 def _train(x, y, path):
