@@ -55,10 +55,12 @@ class Routine:
         self._code: list[Instruction] = []
         self._arguments: list[Register] = []
         self._pointers: list[Pointer] = []
+        self._held: dict[int, Register] = {}
         self._slots = 0
 
     def assemble(self, core: Core = CORTEX_M4) -> list[str]:
-        lines = schedule(self._code, self._arguments, self._slots)
+        entry = [line for value, register in self._held.items() for line in load_constant(register, value)]
+        lines = schedule(entry + self._code, self._arguments, self._slots)
         return align(interleave(lines) if core.has_late_results else lines)
 
     def overheads(self, lines: list[str]) -> tuple[float, float]:
@@ -103,6 +105,10 @@ class Routine:
         register = Register()
         self._code += load_constant(register, int(value))
         return register
+
+    def held(self, value: int) -> Register:
+        """A constant that is loaded once, on entry, and so takes a register from every loop before its last use."""
+        return self._held.setdefault(int(value), Register())
 
     def accumulator(self, start: Register) -> Register:
         """A register that starts at this value. Its next mention must be `op(..., accumulator, into=accumulator)`."""

@@ -150,46 +150,46 @@ def _count_loops(code: list[Instruction], arguments: list[Register], slots: int)
     return counted, slots
 
 
-def _base(store: Instruction) -> object:
+def _may_pass(load: Address, store: Instruction) -> bool:
+    """Whether a load cannot read what a store writes. Both have seen the same value of a base that they share."""
     address = store.operands[1]
     assert isinstance(address, Address)
-    return address.base or address
-
-
-def _may_precede(address: Address, last: Instruction) -> bool:
-    """A load after a store waits a cycle, while a store after a load takes none."""
-    return last.is_store and _base(last) != (address.base or address)
+    is_apart = not (load.index or address.index) and abs(load.offset - address.offset) >= 4
+    return is_apart or load.base is not address.base
 
 
 def _group_loads(code: list[Instruction], arguments: list[Register]) -> list[Instruction]:
     """Move each load up to the last one while registers allow, because n loads in a row take n + 1 cycles.
 
-    A load passes a store only if their base registers differ, so a routine must not write through one pointer what it
-    then reads through another, without a loop or a fence between them.
+    A load passes a store whose base register differs, so a routine must not write through one pointer what it then reads
+    through another, without a loop or a fence between them.
     """
     grouped: list[Instruction] = []
     used: list[int] = []
     run_end: int | None = None
     changed: set[object] = set()
+    stores: list[Instruction] = []  # Since the run ended.
     for instruction, pressure in zip(code, _pressure(code, arguments), strict=False):
         target, address = (*instruction.operands, None, None)[:2]
         if instruction.is_load:
             assert isinstance(address, Address)
-            is_free = changed.isdisjoint((address.base or address, address.index))
+            is_free = changed.isdisjoint((address.base, address.index)) and all(_may_pass(address, s) for s in stores)
             can_join = run_end and is_free and max(used[run_end - 1 :]) < REGISTER_COUNT
-            if not can_join and len(grouped) > 1 and _may_precede(address, grouped[-1]) and used[-2] < REGISTER_COUNT:
-                run_end, changed, can_join = len(grouped) - 1, {_base(grouped[-1])}, used[-1] < REGISTER_COUNT
+            # A load after a store waits a cycle, while a store after a load takes none.
+            follows_store = len(grouped) > 1 and grouped[-1].is_store and _may_pass(address, grouped[-1])
+            if not can_join and follows_store and used[-2] < REGISTER_COUNT:
+                run_end, changed, stores, can_join = len(grouped) - 1, set(), grouped[-1:], used[-1] < REGISTER_COUNT
             if can_join and run_end:
                 grouped.insert(run_end, instruction)
                 used[run_end:] = [count + 1 for count in used[run_end - 1 :]]
                 used[-1], run_end = pressure, run_end + 1
                 changed.add(target)
                 continue
-            run_end, changed = len(grouped) + 1, {target}
+            run_end, changed, stores = len(grouped) + 1, {target}, []
         elif instruction.ends_block or instruction.mnemonic == "fence":
             run_end = None
         elif instruction.is_store:
-            changed.add(_base(instruction))
+            stores.append(instruction)
         elif target:
             changed.add(target)
         grouped.append(instruction)

@@ -31,7 +31,7 @@ def products_of(node: Node) -> list[tuple[Tensor, Tensor, np.ndarray]]:
 
 
 def time_loop(c: Unit, node: Node, step: str, batch: int = 1, **context: object) -> str:
-    """Scratch memory holds the recurrent sums, the cells, the input sums of `batch` steps, and the first state."""
+    """Scratch memory holds the input sums of `batch` steps and the recurrent sums of one, the cells, and the first state."""
     (steps, channels), (rows, units) = node.inputs[0].shape, node.inputs[2].shape
     sizes = {"steps": steps, "channels": channels, "rows": rows, "units": units, "batch": batch}
     body = c.render(f"recurrent.{step}", op=node.op, is_lstm=isinstance(node.op, Lstm), **sizes, **context)

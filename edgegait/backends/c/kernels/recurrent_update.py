@@ -7,6 +7,7 @@ from functools import cache, cached_property, partial
 import numpy as np
 
 from edgegait.backends.c.assembly import Pointer, Routine, pieces
+from edgegait.backends.c.kernels.filters import int32
 from edgegait.backends.c.kernels.rescaling import Rescaler, fits
 from edgegait.backends.c.kernels.smlad_tile import Tile
 from edgegait.backends.c.scheduler import Register
@@ -18,29 +19,31 @@ from edgegait.ops.recurrent import Lstm, Recurrent, gate_rescale
 Lanes = list[Register]  # The same value for neighbouring units, which share their constants and their runs of loads.
 _LANES = 2
 _INT16 = np.arange(-(1 << 15), 1 << 15)
+# Added to a curve's u, by whether it is tanh. The top half of u then rounds the curve, and breaks ties by their side.
+_OFFSET = {False: 1 << 16, True: (1 << 31) + (1 << 16)}
+_SIGN_WEIGHT = 2 << 16  # In the top half of an LSTM's gate, where SMLAD multiplies it by a value's sign.
 
 
 @cache
 def _curve_table() -> np.ndarray:
     """The sigmoid's line on each of 512 pieces, centred on zero.
 
-    At X, in steps of 1/512 of a piece, let u = ~(2 * X), and take entry u >> 10. Its low ten bits are the slope, and
-    slope * u + entry = -2 * curve - 1024, where the curve is in Q25.
+    At X, in steps of 1/512 of a piece, let u = ~(64 * X), and take entry u >> 15. The product of their low halves, plus
+    the entry, is 128 * (curve + 512) - 2**31, where the curve is in Q25.
     """
     upper = np.append(sigmoid_table(), 65535)
     knots = np.concatenate([65536 - upper[:0:-1], upper])
     slopes = np.diff(knots)
-    return (-1024 * (knots[:-1] - slopes * np.arange(-256, 256) + 1) + slopes)[::-1]
-
-
-def _line(r: Routine, slope: int, intercept: int) -> Callable[[Register], Register]:
-    constants = r.constant(slope), r.constant(intercept)
-    return lambda value: r.op("mla", value, *constants)
+    has_sign = np.arange(-256, 256) % 2 == 0  # The low half of u ends in the lowest bit of its index.
+    return int32(65536 * (np.where(has_sign, knots[:-1], knots[1:]) - 32767) - 2 * slopes)[::-1]
 
 
 @dataclass(frozen=True)
 class Cells:
-    """The cells, as int32, follow the sums of the recurrent product, and a finished gate takes its sums' place."""
+    """A step's sums of both products lie side by side, the input's first if time runs backwards.
+
+    A finished gate takes the place of its recurrent sums. Cells are int32.
+    """
 
     node: Node
     tiles: list[Tile]  # That make the two products. Without any, the sums have already been rescaled to gates.
@@ -54,6 +57,11 @@ class Cells:
     @property
     def units(self) -> int:
         return self.node.inputs[2].shape[1]
+
+    def offset(self, product: int, gate: int = 0) -> int:
+        """In bytes, from the start of a step's sums."""
+        assert isinstance(self.node.op, Recurrent)
+        return 4 * (len(self.node.inputs[2].values) * (product == self.node.op.reverse) + gate * self.units)
 
     @property
     def is_safe(self) -> bool:
@@ -101,17 +109,24 @@ class Cells:
             return f"{c.table('curve', values, 'int16')} + {len(_INT16) // 2}"
         return f"{c.table('curve', _curve_table(), 'int32')} + {len(_curve_table()) // 2}"
 
+    def _base(self, r: Routine, centre: Pointer, is_tanh: bool) -> Register:
+        """Of the table, for indices that include the offset."""
+        return r.add(centre.register, 0 if self.looks_up else -4 * (_OFFSET[is_tanh] >> 15))
+
+    def can_overflow(self, bits: int, gain: int = 1) -> bool:
+        """Whether any input can take a gate's sum, times `gain`, past that many bits."""
+        return gain * (sum(self.peaks) + 1) >= 1 << bits - 1
+
     def statements(self, c: Unit, calls: int) -> str:
-        """One step, from `back` and the `place`th sums of `fed`. Gates whose rescales shift alike share a routine."""
-        lines, fed = [], f"fed + place * {len(self.node.inputs[2].values)}"
+        """One step, from `sums`. Gates whose rescales shift alike share a routine."""
+        lines = []
         for gate, is_tanh in enumerate(self._is_tanh):
             routine = c.routine("gate", partial(self._gate, gate=gate), calls)
             rescales = (self.rescale(product, gate) for product in (0, 1))
             multipliers = c.table("multipliers", [each.multiplier for each in rescales], "int32") if self.tiles else 0
-            first = gate * self.units
-            lines.append(f"{routine}({fed} + {first}, back + {first}, {multipliers}, {self._table(c, is_tanh)});")
+            lines.append(f"{routine}(sums + {gate * self.units}, {multipliers}, {self._table(c, is_tanh)});")
         update = c.routine("update", self._update, calls)
-        return "\n".join([*lines, f"{update}({fed}, back, state, {self._table(c, True, self._last_exponent)});"])
+        return "\n".join([*lines, f"{update}(sums, cell, state, {self._table(c, True, self._last_exponent)});"])
 
     def _adder(self, r: Routine, gate: int, multipliers: Pointer) -> Callable[[Register, Register], Register]:
         """Rescales two sums and adds them. One that no input can take past int16 is not saturated."""
@@ -129,37 +144,36 @@ class Cells:
 
     def _gate(self, r: Routine, gate: int) -> None:
         """One pass for each gate keeps its constants in registers."""
-        fed, back, multipliers, curve = r.pointers(
-            "const int32_t *fed", "int32_t *back", "const int32_t *multipliers", "const void *curve_centre"
-        )
+        sums, multipliers, curve = r.pointers("int32_t *sums", "const int32_t *multipliers", "const void *curve_centre")
         r.expect_eviction()
+        is_tanh = self._is_tanh[gate]
         add = self._adder(r, gate, multipliers) if self.tiles else partial(r.op, "add")
-        line = None if self.looks_up else _line(r, -12 if self._is_tanh[gate] else -6, -1)
+        table = self._base(r, curve, is_tanh)
         for lanes, times in pieces(self.units, _LANES):
             for _ in r.repeat(times):
-                step = _Step(self, r, (fed, back), curve.register, lanes, line)
-                sums = list(map(add, step.load(0, 0), step.load(1, 0)))
-                step.store(step.tanh(sums) if self._is_tanh[gate] else step.sigmoid(sums), 0)
-                fed.skip(4 * lanes)
-                back.skip(4 * lanes)
+                step = _Step(self, r, sums, table, lanes)
+                totals = list(map(add, step.load(0, 0), step.load(1, 0)))
+                step.store(step.tanh(totals) if is_tanh else step.sigmoid(totals), sums, self.offset(1))
+                sums.skip(4 * lanes)
 
     def _update(self, r: Routine) -> None:
-        fed, back = r.pointers("const int32_t *fed", "int32_t *back")
+        sums, cells = r.pointers("const int32_t *sums", "int32_t *cells")
         state, curve = r.pointers("void *state", "const void *curve_centre")
         op, zero_point = self.node.op, self.node.output.q.zero_point
         assert isinstance(op, Recurrent)
         rescaler = Rescaler(r, op.state_rescale(self.node), zero_point)
+        table = self._base(r, curve, is_tanh=True)
         store, value_bytes = ("strh", 2) if self.node.is_int16 else ("strb", 1)
         for lanes, times in pieces(self.units, _LANES):
             for _ in r.repeat(times):
-                step = _Step(self, r, (fed, back), curve.register, lanes)
-                values, scale_bits = (step.lstm(op), 0) if isinstance(op, Lstm) else (step.gru(op), -15)
+                step = _Step(self, r, sums, table, lanes)
+                values, scale_bits = (step.lstm(op, cells), 0) if isinstance(op, Lstm) else (step.gru(cells), -15)
                 for lane, value in enumerate(values):
                     r.store(
                         rescaler(value, scale_bits, saturate_bits=8 * value_bytes), state, lane * value_bytes, store
                     )
-                fed.skip(4 * lanes)
-                back.skip(4 * lanes)
+                sums.skip(4 * lanes)
+                cells.skip(4 * lanes)
                 state.skip(lanes * value_bytes)
 
     def rescale(self, product: int, gate: int) -> Rescale:
@@ -171,25 +185,31 @@ class Cells:
 class _Step:
     cells: Cells
     r: Routine
-    sums: tuple[Pointer, Pointer]
+    sums: Pointer
     curve: Register
     lanes: int
-    line: Callable[[Register], Register] | None = None  # From a gate's sum to its u, in one instruction.
 
-    def lstm(self, op: Lstm) -> Lanes:
+    def lstm(self, op: Lstm, cells: Pointer) -> Lanes:
         """The new state at 2**-30."""
-        added = self._times(self.load(1, 0), self.load(1, 2), -30 - op.cell_exponent, saturate_bits=16)
-        kept = self._times(self.load(1, 1), self.load(1, op.gates), -15)
-        cell = self._each(self._saturated_sum, kept, added)
+        r, in_top_half, right = self.r, not self.cells.looks_up, 30 + op.cell_exponent
+        gate_offset, lanes = partial(self.cells.offset, 1), range(0, 4 * self.lanes, 4)
+        candidates = [r.load(self.sums, gate_offset(2) + at + 2 * in_top_half, "ldrsh") for at in lanes]
+        gates = self.load(1, 0)
+        added = self._each(self._multiplier(right), gates, candidates)
+        keep, cell = self._multiplier(15), []
+        for at, value in zip(lanes, added, strict=True):
+            kept = keep(r.load(self.sums, gate_offset(1) + at), r.load(cells, at))
+            cell.append(r.op("ssat", 16, r.op("add", r.op("asr", value, right), kept, "asr #15")))
         for bound, end, beyond in zip(op.cell_bounds, (-32768, 32767), ("lt", "gt"), strict=True):
             if bound != end:
-                limit = self.r.constant(bound)
+                limit = r.held(bound)
                 for value in cell:
-                    self.r.limit(value, beyond, limit)
-        self.store(cell, op.gates)
-        return self._each(lambda a, b: self.r.op("mul", a, b), self.tanh(cell, op.cell_exponent), self.load(1, 3))
+                    r.limit(value, beyond, limit)
+        self.store(cell, cells)
+        multiply = partial(r.op, "smultb" if in_top_half else "smulbb")
+        return self._each(multiply, self.tanh(cell, op.cell_exponent), self.load(1, 3))
 
-    def gru(self, op: Recurrent) -> Lanes:
+    def gru(self, cells: Pointer) -> Lanes:
         """The new state at 2**-15."""
         r = self.r
 
@@ -199,21 +219,25 @@ class _Step:
 
         recalled = self._each(scaled, self.load(1, 0), self._part(1, 2))
         candidate = self.tanh(self._each(partial(r.op, "add"), self._part(0, 2), recalled))
+        candidate = [r.shift_left(value, 0 if self.cells.looks_up else -16) for value in candidate]
         update = self.load(1, 1)
-        change = self._each(lambda old, new: r.op("sub", old, new), self.load(1, op.gates), candidate)
+        change = self._each(lambda old, new: r.op("sub", old, new), self._words(cells), candidate)
         cell = self._each(lambda new, gate, value: r.op("add", new, scaled(gate, value)), candidate, update, change)
-        self.store(cell, op.gates)
+        self.store(cell, cells)
         return cell
 
     def _each(self, function: Callable[..., Register], *values: Lanes) -> Lanes:
         return list(map(function, *values))
 
-    def load(self, product: int, gate: int) -> Lanes:
-        return [self.r.load(self.sums[product], 4 * (gate * self.cells.units + lane)) for lane in range(self.lanes)]
+    def _words(self, pointer: Pointer, offset: int = 0) -> Lanes:
+        return [self.r.load(pointer, offset + 4 * lane) for lane in range(self.lanes)]
 
-    def store(self, values: Lanes, gate: int) -> None:
+    def load(self, product: int, gate: int) -> Lanes:
+        return self._words(self.sums, self.cells.offset(product, gate))
+
+    def store(self, values: Lanes, pointer: Pointer, offset: int = 0) -> None:
         for lane, value in enumerate(values):
-            self.r.store(value, self.sums[1], 4 * (gate * self.cells.units + lane))
+            self.r.store(value, pointer, offset + 4 * lane)
 
     def _part(self, product: int, gate: int) -> Lanes:
         if not self.cells.tiles:
@@ -221,59 +245,50 @@ class _Step:
         sums, rescaler = self.load(product, gate), Rescaler(self.r, self.cells.rescale(product, gate))
         return [rescaler(value, self.cells.tiles[product].scale_bits, saturate_bits=16) for value in sums]
 
-    def _saturated_sum(self, a: Register, b: Register) -> Register:
-        return self.r.op("ssat", 16, self.r.op("add", a, b))
+    def _multiplier(self, right: int) -> Callable[[Register, Register], Register]:
+        """A gate times a value, ready to shift right. Both roundings become one constant, less two if negative."""
+        half = self.r.constant((1 << right - 1) + 1)
+        return lambda gate, value: self.r.op("smlad", gate, value, half)
 
-    def _times(self, gates: Lanes, values: Lanes, exponent: int, saturate_bits: int = 0) -> Lanes:
-        """Rescale products by 2**exponent. Both roundings become one constant, less two for a negative product."""
-        r, half = self.r, self.r.constant((1 << (-exponent - 1)) + 1)
+    def _line(self, values: Lanes, slope: int, intercept: int) -> Lanes:
+        return [self.r.op("mla", value, self.r.held(slope), self.r.held(intercept)) for value in values]
 
-        def times(gate: Register, value: Register) -> Register:
-            rounded = r.op("add", r.op("mla", gate, value, half), r.op("asr", value, 31), "lsl #1")
-            return (
-                r.op("ssat", saturate_bits, rounded, f"asr #{-exponent}")
-                if saturate_bits
-                else r.op("asr", rounded, -exponent)
-            )
-
-        return self._each(times, gates, values)
-
-    def _curve(self, reflected: Lanes) -> Lanes:
-        """-2 * curve - 1024, less one where the position is not negative: TFLite Micro rounds the two sides apart."""
+    def _curve(self, reflected: Lanes, shift: str) -> Lanes:
+        """From each u. TFLite Micro rounds the two sides apart; the top half of u is too small to do more than that."""
         r = self.r
 
         def along(u: Register, entry: Register) -> Register:
-            return r.op("add", r.op("mla", r.op("ubfx", entry, 0, 10), u, entry), u, "asr #31")
+            return r.op("sub", r.op("smlabb", u, entry, entry), u, f"{shift} #16")
 
-        indices = [r.op("asr", u, 10) for u in reflected]
+        indices = [r.op(shift, u, 15) for u in reflected]
         return self._each(along, reflected, [r.look_up(self.curve, index) for index in indices])
 
     def _looked_up(self, values: Lanes) -> Lanes:
         return [self.r.look_up(self.curve, value, "ldrsh") for value in values]
 
-    def _saturated(self, values: Lanes, bits: int = 16, gain: int = 1) -> Lanes:
-        """Of a gate's sums times `gain`. Often no input can take them that far."""
-        can_overflow = gain * (sum(self.cells.peaks) + 1) >= 1 << bits - 1
-        return [self.r.op("ssat", bits, value) for value in values] if can_overflow else values
+    def _saturated(self, sums: Lanes) -> Lanes:
+        return [self.r.op("ssat", 16, value) for value in sums] if self.cells.can_overflow(16) else sums
 
     def sigmoid(self, sums: Lanes) -> Lanes:
         r, values = self.r, self._saturated(sums)
-        if not self.line:
-            return self._looked_up(values)
-        return [r.op("mvn", value, "asr #11") for value in self._curve([self.line(value) for value in values])]
+        sign_weight = _SIGN_WEIGHT * isinstance(self.cells.node.op, Lstm)
+        if self.cells.looks_up:
+            return [r.add(value, sign_weight) for value in self._looked_up(values)]
+        curves, middle = self._curve(self._line(values, -192, _OFFSET[False] - 1), "asr"), r.held(sign_weight + (1 << 14))
+        return [r.op("add", middle, value, "asr #17") for value in curves]
 
     def tanh(self, values: Lanes, exponent: int | None = None) -> Lanes:
-        """Of a gate's sums, or of int16 cells at 2**exponent. The curve is flat well before int16 ends."""
+        """Of a gate's sums, or of int16 cells at 2**exponent. Unless it is looked up, it is in the top half."""
         r, left = self.r, 0 if exponent is None else exponent + 12
         if self.cells.looks_up:
             return self._looked_up(self._saturated(values) if exponent is None else values)
-        if self.line:
-            reflected = self._saturated([self.line(value) for value in values], 19, gain=12)
-        else:
-            positions = [r.op("add", value, value, "lsl #1") for value in values]
-            if left < 0:  # These stay inside the table.
-                positions = [r.op("asr", r.add(value, 1 << (-left - 1)), -left) for value in positions]
-                reflected = [r.op("mvn", value, "lsl #2") for value in positions]
-            else:
-                reflected = [r.op("ssat", 19, r.op("mvn", value, f"lsl #{left + 2}")) for value in positions]
-        return [r.op("mvn", r.op("add", value, (1 << 25) + 512), "asr #10") for value in self._curve(reflected)]
+        if exponent is None and not self.cells.can_overflow(17, gain=3):
+            return self._curve(self._line(values, -384, _OFFSET[True] - 1), "lsr")
+        positions = [r.op("add", value, value, "lsl #1") for value in values]
+        if left < 0:  # These stay inside the table, and are rounded to whole positions.
+            start = r.held(_OFFSET[True] - 1 - 64)
+            reflected = [r.op("orr", r.op("sub", start, value, f"lsl #{7 + left}"), 127) for value in positions]
+        else:  # The curve is flat before the table ends.
+            start = r.constant(_OFFSET[True] - 1)
+            reflected = [r.op("sub", start, r.op("ssat", 17, value, f"lsl #{left}"), "lsl #7") for value in positions]
+        return self._curve(reflected, "lsr")
