@@ -1,6 +1,6 @@
 """The processors that code is planned for, built for, emulated as and timed on."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 CoreName = Literal["cortex-m4f", "cortex-m33"]
@@ -16,6 +16,11 @@ class Core:
     timing: str  # The module of edgegait.device.timing that has its rules.
     # Whether a load or a multiply takes one cycle, and its result one more. If not, a run of n loads takes n + 1.
     has_late_results: bool
+
+    @property
+    def portable(self) -> "Core":
+        """The same processor, for code with no assembly."""
+        return replace(self, instruction_sets=frozenset())
 
 
 CORTEX_M4 = Core(

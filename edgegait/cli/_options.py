@@ -24,6 +24,7 @@ _OPTIONS = (
     ("format", "LIST", "Of c, tflite, onnx, m2cgen, arduino, zephyr.  [default: the first three, where possible]"),
     ("name", "NAME", "Of the files and C functions.  [default: the model's file name]"),
     ("optimize", "speed|size|fastest", "What the C favours.  [default: speed]"),
+    ("portable", None, "Write plain C only, and plan and measure that."),
     ("precision", "auto|int8|int16", "Of activations. auto raises layers that int8 would damage.  [default: auto]"),
     ("keep-float", "LAYER", "Leave this layer at full precision. May be repeated."),
     ("features", "all|auto|N", "How many features a scikit-learn model keeps.  [default: all]"),

@@ -19,6 +19,7 @@ class Board:
     system: tuple[Reserved, ...]
     application: tuple[Reserved, ...]
     left_out: tuple[Reserved, ...]  # The target's optional parts that are not counted.
+    core: Core
     compiler: str
     flags: str
 
@@ -32,11 +33,8 @@ class Board:
             own.insert(0, read_firmware(options.firmware, model_name))
             parts = tuple(part for part in parts if not part.in_firmware)
         system, left_out = (tuple(p for p in parts if (p in counted) == wanted) for wanted in (True, False))
-        return cls(target, system, tuple(own), left_out, *toolchain.describe(options.cc, CORES[target.core]))
-
-    @property
-    def core(self) -> Core:
-        return CORES[self.target.core]
+        core = CORES[target.core].portable if options.portable else CORES[target.core]
+        return cls(target, system, tuple(own), left_out, core, *toolchain.describe(options.cc, core))
 
     def memory(self, kind: str, *model: Part) -> Memory:
         """Of "flash" or "ram"."""

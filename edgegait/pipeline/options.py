@@ -83,6 +83,7 @@ class Options(Record):
     features: Literal["all", "auto"] | int = "all"
     selector: Annotated[Literal["stable", "mi"], BeforeValidator(_lower)] = "stable"
     optimize: Annotated[Optimize, BeforeValidator(_lower)] | None = None
+    portable: bool = False
     fit: bool = False
     fit_seconds: PositiveFloat = 480
     seed: NonNegativeInt = 0

@@ -8,16 +8,18 @@ import pytest
 import edgegait
 from edgegait import device, passes
 from edgegait.backends import c
+from edgegait.backends.c import assembly
 from edgegait.backends.c.goals import UNLIMITED
 from edgegait.backends.c.interleaving import interleave
 from edgegait.compress import ptq
 from edgegait.compress.calibration import calibrate
-from edgegait.cores import CORTEX_M33
+from edgegait.cores import CORTEX_M4, CORTEX_M33
 from edgegait.device import host
 from edgegait.device.emulator import Emulator
 from edgegait.device.target import Cache
 from edgegait.device.toolchain import link
 from tests.backends.c.builds import WARNINGS, run_on_qemu, write_check
+from tests.backends.c.layers import Bench
 from tests.pipeline.models import classifier
 from tests.random_networks import random_network
 
@@ -81,15 +83,16 @@ def generated(seed, core=CORTEX_M33):
 
 
 @pytest.mark.parametrize("seed", range(12))
-def test_scheduling_keeps_every_layer_exact_and_is_no_slower(seed):
-    cores = CORTEX_M33, replace(CORTEX_M33, has_late_results=False)
-    scheduled, plain = (device.measure(*generated(seed, core)) for core in cores)
+def test_scheduling_keeps_every_layer_exact_and_is_no_slower(monkeypatch, seed):
+    scheduled = device.measure(*generated(seed))
+    monkeypatch.setattr(assembly, "interleave", lambda lines: lines)
+    plain = device.measure(*generated(seed))
     np.testing.assert_array_equal(scheduled.scores, plain.scores)
     assert scheduled.cycles <= 1.002 * plain.cycles
 
 
 def test_a_core_without_dsp_gets_no_assembly_and_the_same_results():
-    (tuned, graph, x), (plain, *_) = generated(1), generated(1, replace(CORTEX_M33, instruction_sets=frozenset()))
+    (tuned, graph, x), (plain, *_) = generated(1), generated(1, CORTEX_M33.portable)
     assert ("__asm__(\n" in tuned.source, "__asm__(\n" in plain.source) == (True, False)
     np.testing.assert_array_equal(host.run(plain, x)[0], device.measure(tuned, graph, x).scores.reshape(len(x), -1))
 
@@ -106,3 +109,13 @@ def test_it_runs_on_qemu(compiler, seed, flags, tool, tmp_path):
 def test_a_target_selects_its_core(target, tmp_path):
     report = edgegait.compile(classifier(tmp_path / "m.onnx"), target=target, quant="none", format="c,zephyr,arduino")
     assert report.verdict == "fits" and "cortex_m33" in " ".join(report.tools.values())
+
+
+def test_the_cost_model_follows_the_core():
+    net = Bench()
+    model = net.model(net.dense(net.fresh(4, 256), 64))
+    programs = [c.generate(model, "net", room=replace(UNLIMITED, core=core)) for core in (CORTEX_M4, CORTEX_M33)]
+    measured = [device.measure(program, model.graph, net.samples(1)).cycles for program in programs]
+    estimated = [sum(step.estimated_cycles for step in program.steps) for program in programs]
+    assert estimated[1] < 0.97 * estimated[0]
+    assert estimated[1] / estimated[0] == pytest.approx(measured[1] / measured[0], abs=0.05)

@@ -29,7 +29,8 @@ def refusals(graph: Graph) -> list[Refusal]:
 def _plan(graph: Graph, optimize: str, room: Room) -> Plan:
     if problems := refusals(graph):
         raise UnsupportedError(*problems)
-    return Planner(with_copies(freeing_early(graph)), GOALS[optimize], room.wait_states).best(room.limits)
+    planner = Planner(with_copies(freeing_early(graph)), GOALS[optimize], room.wait_states, room.core)
+    return planner.best(room.limits)
 
 
 def estimate(graph: Graph, optimize: str = "speed", room: Room = UNLIMITED) -> Needs:

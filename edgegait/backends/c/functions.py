@@ -47,7 +47,7 @@ def write_kernel(unit: Unit, call: Call, purpose: str, calls: int) -> str:
     unit.calls = calls
     tuned = WITH_FPU if kernel.needs_fpu else TUNED
     versions = {BOTH: kernel.portable}
-    if kernel.tuned and kernel.needs <= unit.core.instruction_sets:
+    if kernel.tuned:
         versions = {tuned: kernel.tuned, BOTH - tuned: kernel.portable}
     for unit.builds, code in versions.items():
         body = code(unit)

@@ -4,16 +4,17 @@ from __future__ import annotations
 
 from bisect import insort
 from collections.abc import Callable, Collection, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from edgegait.backends.c.unit import Unit
-from edgegait.cores import InstructionSet
+from edgegait.cores import CORTEX_M4, Core, InstructionSet
 from edgegait.discovery import import_all
 from edgegait.ir import Node, Op, Tensor
 
 Code = Callable[[Unit], str]  # Gives a function's body, and defines in the unit what that body needs.
+_PORTABLE_SLOWDOWN = 3  # Roughly, of a tuned kernel's portable version.
 
 
 @dataclass(frozen=True)
@@ -34,21 +35,28 @@ class Kernel:
 
     method: str
     portable: Code
-    cycles: float  # An estimate, for choosing among kernels.
+    cycles: float  # An estimate for the Cortex-M4, for choosing among kernels.
     flash_bytes: int  # Likewise, with tables.
     tuned: Code | None = None  # Assembly. It gives the same bytes as `portable`.
     scratch_bytes: int = 0
     overlap: Overlap | None = None
     flash_reads: float = 0  # Of weights: each costs wait states that `cycles` leaves out.
-    is_fallback: bool = False  # So slow that it is offered only where no other kernel is.
+    load_runs: float = 0  # Each adds one to `cycles` on a Cortex-M4.
+    is_fallback: bool = False  # Plain C at its own costs. It is offered only where no other kernel can run.
     takes_unaligned: bool = False  # It can read the caller's floats wherever they lie.
     state: tuple[np.ndarray, ...] = ()  # What it keeps between calls, as it starts. The body sees s0, s1, ...
     needs_fpu: bool = False  # Without one, `portable` stands in for `tuned`.
 
     @property
     def needs(self) -> set[InstructionSet]:
-        """What `tuned` takes of a core."""
-        return {"dsp", "fpu"} if self.needs_fpu else {"dsp"}
+        """What it takes of a core."""
+        return set() if not self.tuned else {"dsp", "fpu"} if self.needs_fpu else {"dsp"}
+
+    def on(self, core: Core) -> Kernel:
+        """With that core's code and cycles."""
+        if not self.needs <= core.instruction_sets:
+            return replace(self, method="plain loops", tuned=None, cycles=_PORTABLE_SLOWDOWN * self.cycles)
+        return replace(self, cycles=self.cycles - self.load_runs) if core.has_late_results else self
 
 
 Provider = Callable[..., Iterable[Kernel]]
@@ -70,7 +78,7 @@ def kernels_for(*pattern: type[Op], dtypes: Collection[str] = ("int8",)) -> Call
     return register
 
 
-def candidates(nodes: tuple[Node, ...]) -> list[Kernel]:
+def candidates(nodes: tuple[Node, ...], core: Core = CORTEX_M4) -> list[Kernel]:
     import_all("edgegait.backends.c.kernels")
     ops = [node.op for node in nodes]
     types = {tensor.dtype for node in nodes for tensor in (*node.activations, node.output) if tensor.quant}
@@ -80,7 +88,11 @@ def candidates(nodes: tuple[Node, ...]) -> list[Kernel]:
         if len(pattern) == len(ops) and all(map(isinstance, ops, pattern)) and types.issubset(dtypes)
     )
     offered = [kernel for provider in matching for kernel in provider(*nodes)]
-    return [kernel for kernel in offered if not kernel.is_fallback] or offered
+    if len(nodes) > 1 and "dsp" in core.instruction_sets:  # Apart, the nodes may have tuned kernels.
+        offered = [kernel for kernel in offered if not kernel.is_fallback]
+    runnable = [kernel for kernel in offered if kernel.needs <= core.instruction_sets]
+    best = [kernel for kernel in runnable if not kernel.is_fallback] or runnable or offered
+    return [kernel.on(core) for kernel in best]
 
 
 def inputs_of(nodes: Iterable[Node]) -> tuple[Tensor, ...]:

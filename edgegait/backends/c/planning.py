@@ -10,6 +10,7 @@ from edgegait.backends.c.calls import Schedule
 from edgegait.backends.c.goals import HOPELESS_LOAD, Goal, Needs
 from edgegait.backends.c.selection import Selector
 from edgegait.backends.c.storage import Storage
+from edgegait.cores import Core
 from edgegait.ir import Graph
 
 _STACK_BYTES = 160  # Typical; the report measures it.
@@ -28,9 +29,9 @@ class Plan:
 
 
 class Planner:
-    def __init__(self, graph: Graph, goal: Goal, wait_states: float) -> None:
+    def __init__(self, graph: Graph, goal: Goal, wait_states: float, core: Core) -> None:
         self.graph, self.goal, self.storage = graph, goal, Storage(graph)
-        self.selector = Selector(graph, self.storage, wait_states)
+        self.selector = Selector(graph, self.storage, wait_states, core)
         self._plan = cache(self._lay_out)
 
     def best(self, limits: Needs) -> Plan:

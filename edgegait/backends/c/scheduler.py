@@ -161,8 +161,8 @@ def _may_pass(load: Address, store: Instruction) -> bool:
 def _group_loads(code: list[Instruction], arguments: list[Register]) -> list[Instruction]:
     """Move each load up to the last one while registers allow, because n loads in a row take n + 1 cycles.
 
-    A load passes a store whose base register differs, so a routine must not write through one pointer what it then reads
-    through another, without a loop or a fence between them.
+    A load passes a store whose base register differs, so a routine must not write through one pointer what it then
+    reads through another, without a loop or a fence between them.
     """
     grouped: list[Instruction] = []
     used: list[int] = []

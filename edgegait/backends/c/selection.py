@@ -9,6 +9,7 @@ from edgegait.backends.c.calls import Schedule
 from edgegait.backends.c.kernel import Kernel, candidates, constant_bytes
 from edgegait.backends.c.storage import Storage
 from edgegait.backends.c.strips import Crops, Stage, can_be_cut, in_strips
+from edgegait.cores import Core
 from edgegait.flash import wait_cycles
 from edgegait.ir import Graph, Node
 from edgegait.ops.linear import Conv
@@ -29,12 +30,12 @@ def _form(node: Node) -> Hashable:
 
 
 class Selector:
-    def __init__(self, graph: Graph, storage: Storage, wait_states: float) -> None:
+    def __init__(self, graph: Graph, storage: Storage, wait_states: float, core: Core) -> None:
         self.graph, self.storage, self.nodes, self.wait_states = graph, storage, storage.nodes, wait_states
         self._alike = Counter(map(_form, self.nodes))
-        self._kernels = cache(candidates)
+        self._kernels = cache(lambda nodes: candidates(nodes, core))
         self._whole = cache(lambda nodes: [Schedule.single(nodes, kernel) for kernel in self._kernels(nodes)])
-        self._crops = Crops()
+        self._crops = Crops(core)
         self._in_strips = cache(self._cut)
         self._peak_bytes = cache(storage.peak_bytes)
         self._price = cache(self._in_cycles)

@@ -11,6 +11,7 @@ from typing import NamedTuple
 from edgegait.backends.c.calls import Call, Schedule, Span
 from edgegait.backends.c.kernel import Kernel, candidates, inputs_of
 from edgegait.backends.c.kernels.movement import copy_kernel
+from edgegait.cores import Core
 from edgegait.ir import Node, Op, Tensor
 
 Stage = tuple[Node, ...]  # What one kernel computes.
@@ -38,7 +39,8 @@ def _with_rows(tensor: Tensor, rows: int) -> Tensor:
 class Crops:
     """Stages cut down to some rows, with their kernels. A search asks for the same ones many times."""
 
-    def __init__(self) -> None:
+    def __init__(self, core: Core) -> None:
+        self._core = core
         self._known: dict[object, tuple[Stage, list[Kernel]]] = {}
 
     def of(self, stage: Stage, crops: tuple[Crop, ...]) -> tuple[Stage, list[Kernel]]:
@@ -50,7 +52,7 @@ class Crops:
                 nodes.append(
                     Node(node.name, crop.op, tuple(copies.get(t, t) for t in node.inputs), copies[node.output])
                 )
-            self._known[stage, crops] = tuple(nodes), candidates(tuple(nodes))
+            self._known[stage, crops] = tuple(nodes), candidates(tuple(nodes), self._core)
         return self._known[stage, crops]
 
 

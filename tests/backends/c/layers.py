@@ -57,8 +57,8 @@ class Bench(Net):
 def prefer(monkeypatch, method):
     """Hide other kernels wherever one matches this pattern."""
 
-    def preferred(nodes):
-        offered = candidates(nodes)
+    def preferred(nodes, core):
+        offered = candidates(nodes, core)
         return [kernel for kernel in offered if re.search(method, kernel.method)] or offered
 
     for module in (selection, strips):
@@ -69,8 +69,8 @@ def each_of(monkeypatch, method, seed=0):
     """Like `prefer`, and leave each layer just one of the kernels that match, at random."""
     rng = np.random.default_rng(seed)
 
-    def one(nodes):
-        offered = candidates(nodes)
+    def one(nodes, core):
+        offered = candidates(nodes, core)
         matching = [kernel for kernel in offered if re.search(method, kernel.method)]
         return [matching[rng.integers(len(matching))]] if matching else offered
 

@@ -8,6 +8,7 @@ from edgegait.backends.c import memory, memory_check
 from edgegait.backends.c.goals import GOALS
 from edgegait.backends.c.selection import Selector
 from edgegait.backends.c.storage import Storage
+from edgegait.cores import CORTEX_M4
 from edgegait.device.target import load_target
 from edgegait.errors import CheckError
 from edgegait.ops.arithmetic import Add
@@ -53,7 +54,7 @@ def test_a_channels_first_input_is_not_copied():
 def test_the_checker_catches_every_buffer_laid_over_a_live_one():
     graph = residual_block(Net((8, 8, 2))).graph
     storage = Storage(graph)
-    steps = Selector(graph, storage, 2).select(1 << 20, 5)
+    steps = Selector(graph, storage, 2, CORTEX_M4).select(1 << 20, 5)
     layout = memory.plan(steps, storage)
     memory_check.check(steps, layout)
     skip = steps[1].output  # It is read again by the sum.

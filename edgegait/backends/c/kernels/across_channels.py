@@ -128,6 +128,7 @@ class _Quads:
             tuned=code,
             overlap=Overlap(g.lead()),
             flash_reads=g.pixels * table_bytes / 4,
+            load_runs=g.pixels * quads * taps / 2,
         )
 
 

@@ -66,6 +66,7 @@ def _kernel(node: Node, g: Geometry, filters: Filters, tile: Tile) -> Kernel:
         scratch_bytes=tile.widened_bytes + tile.pixels * patch_bytes,
         overlap=Overlap(g.lead(2 * tile.pixels - 1 if g.pixels % tile.pixels else tile.pixels)),
         flash_reads=tiles * table_bytes / 4,
+        load_runs=tiles * tile.load_runs,
     )
 
 

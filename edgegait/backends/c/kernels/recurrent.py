@@ -31,7 +31,7 @@ def products_of(node: Node) -> list[tuple[Tensor, Tensor, np.ndarray]]:
 
 
 def time_loop(c: Unit, node: Node, step: str, batch: int = 1, **context: object) -> str:
-    """Scratch memory holds the input sums of `batch` steps and the recurrent sums of one, the cells, and the first state."""
+    """Scratch memory holds the input sums of `batch` steps, the recurrent sums, the cells and the first state."""
     (steps, channels), (rows, units) = node.inputs[0].shape, node.inputs[2].shape
     sizes = {"steps": steps, "channels": channels, "rows": rows, "units": units, "batch": batch}
     body = c.render(f"recurrent.{step}", op=node.op, is_lstm=isinstance(node.op, Lstm), **sizes, **context)
@@ -79,7 +79,7 @@ def _twin(c: Unit, node: Node) -> str:
         is_narrow = source.dtype == "int8" and weights.shape[1] < plain_c.MOST_TERMS
         centred_bias = Products.of(weights.values, bias, source.q.zero_point).bias if is_narrow else bias
         return {
-            "matrix": is_narrow and plain_c.matrix(c, *weights.shape),
+            "matrix": is_narrow and plain_c.matrix(c, len(weights.values), source.shape[-1], node.inputs[0].shape[0]),
             "weights": c.table("weights", weights.values),
             "biases": c.table("biases", centred_bias, bias.dtype),
             "zero_point": source.q.zero_point,
@@ -148,12 +148,14 @@ def _tuned(cells: Cells, plain: Kernel, in_ram: bool) -> Kernel:
         tuned=code,
         scratch_bytes=copies[-1] if in_ram else copies[0],
         flash_reads=weight_reads + steps * (rows + cells.units),
+        load_runs=steps * sum(tile.load_runs / tile.pixels for tile in tiles),
     )
 
 
 def plain_kernel(node: Node) -> Kernel:
     (steps, _), (rows, _) = node.inputs[0].shape, node.inputs[2].shape
-    return kernel_of(node, "plain loops", partial(_twin, node=node), 9 * node.op.macs(node) + 200 * steps * rows)
+    cycles = (12 if node.is_int16 else plain_c.MAC_CYCLES) * node.op.macs(node) + 120 * steps * rows
+    return kernel_of(node, "plain loops", partial(_twin, node=node), cycles)
 
 
 @kernels_for(Recurrent)

@@ -2,40 +2,24 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cache, cached_property, partial
+from functools import cached_property, partial
 
 import numpy as np
 
 from edgegait.backends.c.assembly import Pointer, Routine, pieces
-from edgegait.backends.c.kernels.filters import int32
+from edgegait.backends.c.kernels import gate_curves
+from edgegait.backends.c.kernels.gate_curves import Lanes
 from edgegait.backends.c.kernels.rescaling import Rescaler, fits
 from edgegait.backends.c.kernels.smlad_tile import Tile
 from edgegait.backends.c.scheduler import Register
 from edgegait.backends.c.unit import Unit
 from edgegait.ir import Node
-from edgegait.ir.fixedpoint import Rescale, sigmoid16, sigmoid_table, tanh16
+from edgegait.ir.fixedpoint import Rescale, sigmoid16, tanh16
 from edgegait.ops.recurrent import Lstm, Recurrent, gate_rescale
 
-Lanes = list[Register]  # The same value for neighbouring units, which share their constants and their runs of loads.
 _LANES = 2
 _INT16 = np.arange(-(1 << 15), 1 << 15)
-# Added to a curve's u, by whether it is tanh. The top half of u then rounds the curve, and breaks ties by their side.
-_OFFSET = {False: 1 << 16, True: (1 << 31) + (1 << 16)}
 _SIGN_WEIGHT = 2 << 16  # In the top half of an LSTM's gate, where SMLAD multiplies it by a value's sign.
-
-
-@cache
-def _curve_table() -> np.ndarray:
-    """The sigmoid's line on each of 512 pieces, centred on zero.
-
-    At X, in steps of 1/512 of a piece, let u = ~(64 * X), and take entry u >> 15. The product of their low halves, plus
-    the entry, is 128 * (curve + 512) - 2**31, where the curve is in Q25.
-    """
-    upper = np.append(sigmoid_table(), 65535)
-    knots = np.concatenate([65536 - upper[:0:-1], upper])
-    slopes = np.diff(knots)
-    has_sign = np.arange(-256, 256) % 2 == 0  # The low half of u ends in the lowest bit of its index.
-    return int32(65536 * (np.where(has_sign, knots[:-1], knots[1:]) - 32767) - 2 * slopes)[::-1]
 
 
 @dataclass(frozen=True)
@@ -93,13 +77,13 @@ class Cells:
     @property
     def cycles(self) -> float:
         """For one step."""
-        gates, curve = len(self._is_tanh), 3 if self.looks_up else 8
-        return self.units * ((gates + 1) * curve + 13 * gates + (26 if gates == 4 else 42)) + 35 * gates
+        gates, curve = len(self._is_tanh), 3 if self.looks_up else 7
+        return self.units * ((gates + 1) * curve + 13 * gates + (20 if gates == 4 else 42)) + 35 * gates
 
     @property
     def flash_bytes(self) -> int:
         return 1800 + (
-            2 * len(_INT16) * (2 + (self._last_exponent != -12)) if self.looks_up else _curve_table().size * 4
+            2 * len(_INT16) * (2 + (self._last_exponent != -12)) if self.looks_up else gate_curves.table().size * 4
         )
 
     def _table(self, c: Unit, is_tanh: bool, exponent: int = -12) -> str:
@@ -107,15 +91,10 @@ class Cells:
         if self.looks_up:
             values = tanh16(_INT16, exponent) if is_tanh else sigmoid16(_INT16)
             return f"{c.table('curve', values, 'int16')} + {len(_INT16) // 2}"
-        return f"{c.table('curve', _curve_table(), 'int32')} + {len(_curve_table()) // 2}"
+        return f"{c.table('curve', gate_curves.table())} + {len(gate_curves.table()) // 2}"
 
     def _base(self, r: Routine, centre: Pointer, is_tanh: bool) -> Register:
-        """Of the table, for indices that include the offset."""
-        return r.add(centre.register, 0 if self.looks_up else -4 * (_OFFSET[is_tanh] >> 15))
-
-    def can_overflow(self, bits: int, gain: int = 1) -> bool:
-        """Whether any input can take a gate's sum, times `gain`, past that many bits."""
-        return gain * (sum(self.peaks) + 1) >= 1 << bits - 1
+        return centre.register if self.looks_up else gate_curves.base(r, centre.register, is_tanh)
 
     def statements(self, c: Unit, calls: int) -> str:
         """One step, from `sums`. Gates whose rescales shift alike share a routine."""
@@ -250,45 +229,27 @@ class _Step:
         half = self.r.constant((1 << right - 1) + 1)
         return lambda gate, value: self.r.op("smlad", gate, value, half)
 
-    def _line(self, values: Lanes, slope: int, intercept: int) -> Lanes:
-        return [self.r.op("mla", value, self.r.held(slope), self.r.held(intercept)) for value in values]
-
-    def _curve(self, reflected: Lanes, shift: str) -> Lanes:
-        """From each u. TFLite Micro rounds the two sides apart; the top half of u is too small to do more than that."""
-        r = self.r
-
-        def along(u: Register, entry: Register) -> Register:
-            return r.op("sub", r.op("smlabb", u, entry, entry), u, f"{shift} #16")
-
-        indices = [r.op(shift, u, 15) for u in reflected]
-        return self._each(along, reflected, [r.look_up(self.curve, index) for index in indices])
-
     def _looked_up(self, values: Lanes) -> Lanes:
         return [self.r.look_up(self.curve, value, "ldrsh") for value in values]
 
+    @property
+    def _peak(self) -> int:
+        """Of a gate's sum. Often no input can take it past int16."""
+        return sum(self.cells.peaks) + 1
+
     def _saturated(self, sums: Lanes) -> Lanes:
-        return [self.r.op("ssat", 16, value) for value in sums] if self.cells.can_overflow(16) else sums
+        return [self.r.op("ssat", 16, value) for value in sums] if self._peak >= 1 << 15 else sums
 
     def sigmoid(self, sums: Lanes) -> Lanes:
-        r, values = self.r, self._saturated(sums)
-        sign_weight = _SIGN_WEIGHT * isinstance(self.cells.node.op, Lstm)
+        values, sign_weight = self._saturated(sums), _SIGN_WEIGHT * isinstance(self.cells.node.op, Lstm)
         if self.cells.looks_up:
-            return [r.add(value, sign_weight) for value in self._looked_up(values)]
-        curves, middle = self._curve(self._line(values, -192, _OFFSET[False] - 1), "asr"), r.held(sign_weight + (1 << 14))
-        return [r.op("add", middle, value, "asr #17") for value in curves]
+            return [self.r.add(value, sign_weight) for value in self._looked_up(values)]
+        return gate_curves.sigmoid(self.r, self.curve, values, sign_weight)
 
     def tanh(self, values: Lanes, exponent: int | None = None) -> Lanes:
         """Of a gate's sums, or of int16 cells at 2**exponent. Unless it is looked up, it is in the top half."""
-        r, left = self.r, 0 if exponent is None else exponent + 12
         if self.cells.looks_up:
             return self._looked_up(self._saturated(values) if exponent is None else values)
-        if exponent is None and not self.cells.can_overflow(17, gain=3):
-            return self._curve(self._line(values, -384, _OFFSET[True] - 1), "lsr")
-        positions = [r.op("add", value, value, "lsl #1") for value in values]
-        if left < 0:  # These stay inside the table, and are rounded to whole positions.
-            start = r.held(_OFFSET[True] - 1 - 64)
-            reflected = [r.op("orr", r.op("sub", start, value, f"lsl #{7 + left}"), 127) for value in positions]
-        else:  # The curve is flat before the table ends.
-            start = r.constant(_OFFSET[True] - 1)
-            reflected = [r.op("sub", start, r.op("ssat", 17, value, f"lsl #{left}"), "lsl #7") for value in positions]
-        return self._curve(reflected, "lsr")
+        # A GRU's update has no register to spare for the constants that a low peak would have it hold.
+        peak = self._peak if exponent is None and isinstance(self.cells.node.op, Lstm) else 1 << 16
+        return gate_curves.tanh(self.r, self.curve, values, -12 if exponent is None else exponent, peak)

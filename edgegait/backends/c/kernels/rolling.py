@@ -199,6 +199,7 @@ class _Rolling:
             tuned=code,
             overlap=Overlap(g.lead(), g.channels) if g.channels == g.filters else None,
             flash_reads=table_bytes / 4,
+            load_runs=g.filters * g.pixels * len(self.operands) / 2,
         )
 
 

@@ -102,19 +102,22 @@ class Tile:
     def stream_words(self) -> int:
         return sum(times * (size + self.steps * self._weight_words(size)) for size, times in self.groups)
 
+    def _runs(self, filters: int) -> float:
+        """Of loads, in one step."""
+        loads, spare = filters + 2 * self.pixels, self._spare_registers
+        return math.ceil(loads / (spare + 3)) if self.pixels == 1 else loads / (spare + 1.7)
+
+    @property
+    def load_runs(self) -> float:
+        return sum(times * (self.steps - self._short_steps / 2) * self._runs(size) for size, times in self.groups)
+
     @property
     def cycles(self) -> float:
         """For one tile of pixels against all filters, up to their sums."""
         input_cycles = 2 * self.pixels if self.widens else 3
-        total = 5.5 * self.widened_bytes / 8
+        total = 5.5 * self.widened_bytes / 8 + self.load_runs
         for size, times in self.groups:
-            loads = size + 2 * self.pixels
-            runs = (
-                math.ceil(loads / (self._spare_registers + 3))
-                if self.pixels == 1
-                else loads / (self._spare_registers + 1.7)
-            )
-            step = 2 * self.pixels * size + _WEIGHT_CYCLES[self.coding] * size + input_cycles + runs
+            step = 2 * self.pixels * size + _WEIGHT_CYCLES[self.coding] * size + input_cycles
             total += times * ((self.steps - self._short_steps / 2) * (step + 0.5) + 10 + size)
         return total
 

@@ -344,6 +344,7 @@ class _Winograd:
             scratch_bytes=self.scratch_bytes,
             overlap=Overlap(g.lead_in_batches(firsts, firsts + span + 1, self.batch * self.block)),
             flash_reads=pairs * (weight_reads * self._stored_bytes / 4 + 7 * self.blocks),
+            load_runs=pairs * self.blocks * t.points * t.steps * self.block / 2,
         )
 
 

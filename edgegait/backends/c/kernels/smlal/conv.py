@@ -6,7 +6,7 @@ channels. Then out[2d] is the middle field of A(d), and out[2d + 1] is its top f
 
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cache, cached_property, lru_cache, reduce
 from itertools import groupby, product
 
@@ -15,8 +15,7 @@ import numpy as np
 from edgegait.backends.c.assembly import Pointer, Routine, pieces
 from edgegait.backends.c.kernel import Kernel, Overlap, kernels_for
 from edgegait.backends.c.kernels.filters import Filters, prepare, words
-from edgegait.backends.c.kernels.geometry import Geometry
-from edgegait.backends.c.kernels.linear import twin
+from edgegait.backends.c.kernels.linear import twin, with_pool
 from edgegait.backends.c.kernels.smlal import accumulator
 from edgegait.backends.c.kernels.smlal.input import Planes
 from edgegait.backends.c.scheduler import REGISTER_COUNT, Address, Register
@@ -203,11 +202,19 @@ class _Sliding:
         per_filter = 50 + self.depth * (1.4 * g.taps + 2 * len(self.planes.terms))
         for width, times in self.tiles:
             loads, multiplies = self._step_instructions(width)
-            spare = REGISTER_COUNT - 3 - 2 * width - max(map(len, self._runs(width)))
-            step = loads * (1 + 1 / (spare + 2)) + multiplies + 0.8 * (self.segment_depth > 1)
+            step = loads + multiplies + 0.8 * (self.segment_depth > 1)
             per_filter += times * (self.depth * step + self.segments * (8 * width + 14))
         per_filter += g.pixels * (2.3 * self.segments - 1 + 3 * (1 - 1 / pooled) + (self.filters.cycles + 1) / pooled)
-        return g.filters * per_filter + g.channels * self.planes.channel_bytes * 1.25 + 70 * g.groups
+        return g.filters * per_filter + g.channels * self.planes.channel_bytes * 1.25 + 70 * g.groups + self.load_runs
+
+    @property
+    def load_runs(self) -> float:
+        """A run is as long as the registers allow."""
+        runs = 0.0
+        for width, times in self.tiles:
+            spare = REGISTER_COUNT - 3 - 2 * width - max(map(len, self._runs(width)))
+            runs += times * self._step_instructions(width)[0] / (spare + 2)
+        return self.planes.g.filters * self.depth * runs
 
     def kernel(self, node: Node) -> Kernel:
         g = self.planes.g
@@ -240,26 +247,16 @@ class _Sliding:
             if g.groups == 1 or g.channels == g.filters
             else None,
             flash_reads=g.filters * self.filter_words,
+            load_runs=self.load_runs,
         )
 
 
 @kernels_for(Conv)
 @kernels_for(Conv, MaxPool)
 def sliding(node: Node, following: Node | None = None) -> Iterator[Kernel]:
-    g, filters, pool = Geometry.of(node), prepare(node), (1, 1)
-    if following:
-        windows = Geometry.of(following)
-        if (
-            any(
-                a.is_padded or a.dilation > 1 or (a.stride != a.taps and a.positions > 1)
-                for a in (windows.rows, windows.columns)
-            )
-            or windows.taps > 16
-        ):
-            return
-        pool = windows.rows.taps, windows.columns.taps
-        rows = replace(g.rows, positions=windows.rows.positions * pool[0])
-        g = replace(g, rows=rows, columns=replace(g.columns, positions=windows.columns.positions * pool[1]))
+    if not (pooled := with_pool(node, following)):
+        return
+    (g, pool), filters = pooled, prepare(node)
     if filters and (g.taps > 1 or g.groups > 1) and (segment_depth := _segment_depth(filters, g.depth)):
         planes = Planes(g)
         for width in range(1, min(planes.accumulators, 4) + 1):

@@ -263,6 +263,7 @@ class _Triples:
             scratch_bytes=self.group_offset + self.group_bytes + self.segments * self.sums_bytes,
             overlap=Overlap(g.lead_in_batches(firsts, firsts + _PIXELS, self.batch)),
             flash_reads=passes * table_words,
+            load_runs=groups * self.triples * self.length,
         )
 
 
