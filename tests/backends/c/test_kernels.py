@@ -74,12 +74,14 @@ def test_rolling_sums(monkeypatch):
 
 
 @pytest.mark.parametrize(("int8", "batch"), [(True, 1), (True, 3), (True, 4), (False, 1), (False, 3)])
-def test_recurrent_layers(monkeypatch, int8, batch):
+@pytest.mark.parametrize("steps", [9, 14])
+def test_recurrent_layers(monkeypatch, int8, batch, steps):
+    steps = steps if int8 else steps // batch * batch
     prefer(monkeypatch, f"inputs {batch} at a time")
     net = Bench(int8=int8)
     ops = [Lstm(), Lstm(-14, reverse=True), Lstm(-9, 0.4, last_only=True), Gru(), Gru(reverse=True, last_only=True)]
     layers = [
-        net.recurrent(op, net.fresh(12, channels), units)
+        net.recurrent(op, net.fresh(steps, channels), units)
         for op, channels, units in zip(ops, (3, 4, 5, 9, 1), (7, 1, 2, 3, 13), strict=True)
     ]
     program = run_both(net.model(*layers), net.samples(6))

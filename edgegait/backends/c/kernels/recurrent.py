@@ -1,5 +1,6 @@
 """LSTM and GRU layers. Each step makes all sums of both products in scratch memory, and then updates the units."""
 
+import math
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
@@ -116,6 +117,7 @@ def _tuned(cells: Cells, plain: Kernel, in_ram: bool) -> Kernel:
     """With `in_ram`, the weights are first copied to scratch memory, which has no wait states."""
     node, tiles = cells.node, cells.tiles
     (steps, _), (rows, _), batch = node.inputs[0].shape, node.inputs[2].shape, tiles[0].pixels
+    calls = [math.ceil(steps / tile.pixels) for tile in tiles]
     widened_offset, stream_bytes = sums_bytes(node, batch), [4 * tile.stream_words for tile in tiles]
     copies = list(accumulate(stream_bytes, initial=widened_offset + max(tile.widened_bytes for tile in tiles)))
 
@@ -131,24 +133,25 @@ def _tuned(cells: Cells, plain: Kernel, in_ram: bool) -> Kernel:
             "tuned",
             batch,
             tables=tables,
-            multiply=[c.routine("multiply", partial(_multiply, tile=tile), steps / tile.pixels) for tile in tiles],
+            multiply=[
+                c.routine("multiply", partial(_multiply, tile=tile), n) for tile, n in zip(tiles, calls, strict=True)
+            ],
             widened_offset=widened_offset,
             starts_at_zero=_starts_at_zero(node, tiles[1]),
             update=cells.statements(c, steps),
         )
 
-    weight_reads = sum(tile.stream_words * (1 if in_ram else steps / tile.pixels) for tile in tiles)
+    cycles, reads, load_runs = np.dot(calls, [(t.cycles, t.stream_words, t.load_runs) for t in tiles]).tolist()
     gates = "looked up" if cells.looks_up else "from one table"
     return replace(
         plain,
         method=f"SMLAD, {tiles[1].coding} weights{' in RAM' * in_ram}, inputs {batch} at a time; gates {gates}",
-        cycles=steps * (sum(tile.cycles / tile.pixels for tile in tiles) + 2 * rows + cells.cycles + 100)
-        + 0.6 * sum(stream_bytes) * in_ram,
+        cycles=cycles + steps * (2 * rows + cells.cycles + 100) + 0.6 * sum(stream_bytes) * in_ram,
         flash_bytes=sum(stream_bytes) + sum(tile.code_bytes for tile in tiles) + cells.flash_bytes,
         tuned=code,
         scratch_bytes=copies[-1] if in_ram else copies[0],
-        flash_reads=weight_reads + steps * (rows + cells.units),
-        load_runs=steps * sum(tile.load_runs / tile.pixels for tile in tiles),
+        flash_reads=(sum(stream_bytes) / 4 if in_ram else reads) + steps * (rows + cells.units),
+        load_runs=load_runs,
     )
 
 
@@ -169,6 +172,6 @@ def in_int8(node: Node) -> Iterator[Kernel]:
     states = list(Tile.choices(back, 1, may_widen_one=True))
     of_state = min(states, key=lambda tile: tile.cycles * (1 + 0.002 * len(tile.groups)))
     for of_input in Tile.choices(fed, steps, may_widen_one=True):
-        for looks_up in (False, True) if steps % of_input.pixels == 0 else ():
+        for looks_up in (False, True):
             if (cells := Cells(node, [of_input, of_state], looks_up)).is_safe:
                 yield from (_tuned(cells, plain, in_ram) for in_ram in (False, True))

@@ -1,5 +1,6 @@
 """LSTM and GRU layers in int16. Both products are dense layers that write gates, and the int8 update takes those."""
 
+import math
 from collections.abc import Iterator
 from dataclasses import replace
 
@@ -13,7 +14,7 @@ from edgegait.backends.c.unit import Unit
 from edgegait.ir import Node
 from edgegait.ops.recurrent import Recurrent, gate_rescale
 
-_MOST_STEPS_AT_ONCE = 16
+_USUAL_STEPS_AT_ONCE, _MOST_STEPS_AT_ONCE = 4, 16
 _UNIT_CYCLES_PER_GATE = 24
 
 
@@ -26,7 +27,7 @@ def _fastest_tile(filters: Filters, steps: int) -> Tile:
 
 def _tuned(node: Node, plain: Kernel, tiles: list[Tile]) -> Kernel:
     steps, rows, batch = node.inputs[0].shape[0], node.inputs[2].shape[0], tiles[0].g.pixels
-    calls = [steps // tile.g.pixels for tile in tiles]
+    calls = [math.ceil(steps / tile.g.pixels) for tile in tiles]
 
     def code(c: Unit) -> str:
         return time_loop(
@@ -62,6 +63,6 @@ def recurrent(node: Node) -> Iterator[Kernel]:
     fed, back = (Filters.of(x.q, weights, bias, gate_rescale(x.q, weights)) for x, weights, bias in products_of(node))
     if fed and back and Cells(node, []).is_safe:
         of_state = _fastest_tile(back, 1)
-        for batch in range(1, _MOST_STEPS_AT_ONCE + 1):
-            if steps % batch == 0:
+        for batch in range(1, min(steps, _MOST_STEPS_AT_ONCE) + 1):
+            if steps % batch == 0 or batch == _USUAL_STEPS_AT_ONCE:
                 yield _tuned(node, plain, [_fastest_tile(fed, batch), of_state])
