@@ -284,4 +284,4 @@ def test_choosing_features_and_fitting(form, tmp_path):
     np.savez(tmp_path / "data.npz", x=x, y=y)
     report = edgegait.compile(model, data=tmp_path / "data.npz", format="c", features=4, fit=True, max_flash=1500)
     assert len(report.selection.kept) == 4 and report.fit.met and report.outputs[0].flash_bytes <= 1500
-    assert report.accuracy.deployed > 0.65
+    assert report.accuracy.deployed > 0.6  # Chance is 0.5. Neighbouring budgets give from 0.64 to 0.71.

@@ -10,7 +10,6 @@ from edgegait.frontends.classical.vector import Vector, VectorStep
 from edgegait.ir import Op, Tensor
 from edgegait.ops.activations import Abs, Exp, Sigmoid, Softplus
 from edgegait.ops.arithmetic import Multiply
-from edgegait.ops.linear import Dense
 from edgegait.ops.normalization import Softmax
 from edgegait.ops.trees import Forest
 
@@ -73,11 +72,8 @@ def append(layer: VectorStep, x: Vector, booster: Booster) -> Tensor:
         sums = forest(layer, x, booster.trees, op, booster.bias)
     else:
         sums = layer.dense(layer.imputing(x, np.zeros(x.width)), booster.weights, booster.bias)
-    if not booster.has_two_classes:
-        return _linked(layer, sums, booster.link)
-    if booster.link == "sigmoid":
-        return layer.add(Softmax(), layer.add(Dense(), sums, weights=[[0.0], [1.0]], bias=np.zeros(2)))
-    return layer.add(Dense(), _linked(layer, sums, booster.link), weights=[[-1.0], [1.0]], bias=[1.0, 0.0])
+    linked = _linked(layer, sums, booster.link)
+    return layer.with_complement(linked) if booster.has_two_classes else linked
 
 
 def _linked(layer: VectorStep, sums: Tensor, link: Link) -> Tensor:

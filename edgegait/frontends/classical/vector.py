@@ -130,6 +130,10 @@ class VectorStep:
         parts_rows[0] |= not parts_rows.any()
         return self.add(Buckets(), x, edges=edges[parts_rows], flags=rows[np.append(parts_rows, [True, True])])
 
+    def with_complement(self, probability: Tensor) -> Tensor:
+        """[1 - p, p]. After a sigmoid, that takes half the code of a softmax."""
+        return self.add(Dense(), probability, weights=[[-1.0], [1.0]], bias=[1.0, 0.0])
+
     def dense(self, x: Vector, weights: np.ndarray, bias: Any, op: Dense | None = None) -> Tensor:
         """A dense layer that reads only the columns that have a weight."""
         require(weights.shape[1] == x.width, f"the weights do not fit {x.width} features")

@@ -14,9 +14,9 @@ from edgegait.features.pipelines import plain_arrays
 from edgegait.frontends.classical.forest import Tree, forest
 from edgegait.frontends.classical.vector import Vector, VectorStep
 from edgegait.ir import Tensor
-from edgegait.ops.activations import Exp
+from edgegait.ops.activations import Exp, Sigmoid
+from edgegait.ops.arithmetic import Add
 from edgegait.ops.common import require
-from edgegait.ops.linear import Dense
 from edgegait.ops.normalization import Softmax
 from edgegait.ops.trees import Forest
 
@@ -109,7 +109,7 @@ def _predictor(member: Any, categories: list[np.ndarray]) -> Tree:
 def _link(layer: VectorStep, estimator: Any, sums: Tensor) -> Tensor:
     if not is_classifier(estimator):
         return layer.add(Exp(), sums) if estimator.loss in ("poisson", "gamma") else sums
-    if sums.size == 1:
-        log_odds = [[0.0], [2.0 if estimator.loss == "exponential" else 1.0]]
-        sums = layer.add(Dense(), sums, weights=log_odds, bias=np.zeros(2))
-    return layer.add(Softmax(), sums)
+    if sums.size > 1:
+        return layer.add(Softmax(), sums)
+    log_odds = layer.add(Add(), sums, sums) if estimator.loss == "exponential" else sums
+    return layer.with_complement(layer.add(Sigmoid(), log_odds))
