@@ -233,15 +233,15 @@ emlearn is built at {" and ".join(PEER_LEVELS)}, and credited with the better fl
 
 ## Other forests
 
-The same method, with emlearn from floats. About 1.3 kB of our flash is
-code and feature scaling, which small forests cannot spread.
+The same method, with emlearn from floats. Small forests cannot spread the flash
+that our code and feature scaling take.
 
 {others}
 
 ## XGBoost
 
 100 rounds of depth 6, by the same method. The last two columns are m2cgen's figure over ours. scikit-learn's two sets
-are fitted on every other sample, and tried on the rest. The last model is so small that code is half of our flash.
+are fitted on every other sample, and tried on the rest. The last model is so small that code is much of our flash.
 
 {boosted}
 """,

@@ -12,6 +12,7 @@ from edgegait.backends.c.kernels.trees import forest as large_forest
 from edgegait.compress.classical.trees import _in_bytes
 from edgegait.ir import Builder, constant, evaluate
 from edgegait.model import Model
+from edgegait.ops.movement import Select
 from edgegait.ops.svm_knn import Levels
 from edgegait.ops.trees import Forest, Trees
 from tests.backends.test_c_classical import packed, run
@@ -76,6 +77,28 @@ def test_small_trees_reach_the_same_leaves(leaves, parts, in_bytes, monkeypatch)
     monkeypatch.setattr(kernel, "_PROVIDERS", [entry for entry in all_providers() if entry[1] is not large_forest])
     x = rng.integers(2**16, size=(150, 256)).astype(np.float32)
     np.testing.assert_array_equal(run(Model(graph, None, "test"), x, emulated=30)[0], evaluate(graph, x))
+
+
+@pytest.mark.parametrize("columns", [None, "distinct", "repeated"])
+@pytest.mark.parametrize(("bits", "leaves"), [(9, "votes"), (16, "probabilities"), (32, "dense rows")])
+def test_a_few_trees_read_the_callers_features_in_one_step(bits, leaves, columns):
+    rng, builder = np.random.default_rng(bits), Builder((200,))
+    chosen = tuple(rng.choice(200, 150, replace=columns == "repeated").tolist())
+    x = builder.add(Select(0, chosen), builder.input) if columns else builder.input
+    table = np.eye(24, dtype=np.uint8) if leaves == "votes" else LEAVES[leaves](rng)
+    trees = random_trees(rng, x.size, min(bits, 16), table, [(0, (1, 1)), (30, (9, 9)), (300, (5, 5))])
+    if bits == 32:
+        trees = trees._replace(thresholds=np.float32(trees.thresholds / 2**16))
+    else:
+        origin, gain = rng.uniform(-0.6, -0.4, x.size), rng.uniform(0.8, 1.2, x.size) * 2**bits
+        x = builder.add(Levels(bits), x, constant("origin", origin), constant("gain", gain))
+    graph = builder.finish(builder.add(Forest(0.3), x, *map(constant, trees._fields, trees)))
+    x = rng.normal(0, 0.4, (100, 200)).astype(np.float32)
+    x = np.where(rng.random(x.shape) < 0.2, rng.choice(np.float32([np.nan, np.inf, -np.inf, 1e30, -1e30]), x.shape), x)
+    scores, _, measured = run(Model(graph, None, "test"), x, emulated=40)
+    with np.errstate(all="ignore"):
+        np.testing.assert_array_equal(scores, evaluate(graph, x))
+    assert len(measured.steps) == 1 + (columns == "repeated" and bits < 32)  # A column has room for only one scale.
 
 
 def all_providers():

@@ -180,7 +180,7 @@ def test_what_cannot_be_done_is_said():
     [
         (ensemble.RandomForestClassifier(20, random_state=0), 2000),
         (ensemble.HistGradientBoostingClassifier(max_iter=12, max_leaf_nodes=8), 2600),
-        (tree.DecisionTreeClassifier(random_state=0), 650),
+        (tree.DecisionTreeClassifier(random_state=0), 550),
         (scaled(svm.SVC()), 3500),
         (scaled(neighbors.KNeighborsClassifier()), 2400),
         (scaled(neural_network.MLPClassifier(60, max_iter=20, learning_rate_init=0.03, random_state=0)), 3000),

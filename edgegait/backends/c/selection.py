@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Hashable, Iterator
 from functools import cache, partial
 
-from edgegait.backends.c.calls import Schedule
+from edgegait.backends.c.calls import Call, Schedule
 from edgegait.backends.c.kernel import Kernel, candidates, constant_bytes
 from edgegait.backends.c.storage import Storage
 from edgegait.backends.c.strips import Crops, Stage, can_be_cut, in_strips
@@ -60,6 +60,8 @@ class Selector:
         """Steps that cover all nodes. They exceed the budget only where meeting it is impossible."""
 
         def price(step: Schedule) -> float:
+            if any(map(self._assumes_alignment, step.calls)):
+                return math.inf
             excess_bytes = max(0, self._peak_bytes(step) - budget_bytes)
             return self._price(step, cycles_per_byte) + _CYCLES_PER_EXCESS_BYTE * excess_bytes
 
@@ -81,6 +83,11 @@ class Selector:
             steps.append(step)
             del best[-len(step.nodes) :]
         return steps[::-1]
+
+    def _assumes_alignment(self, call: Call) -> bool:
+        """Of the caller's input, which is not copied where fused kernels can read it at any address."""
+        pointers = (self.storage.callers.get(self.storage.owner[span.tensor]) for span in call.reads)
+        return not call.kernel.takes_unaligned and any(pointer in self.storage.inputs for pointer in pointers)
 
     def _in_cycles(self, step: Schedule, cycles_per_byte: float) -> float:
         cycles, flash_bytes = self.cost(step, cycles_per_byte)

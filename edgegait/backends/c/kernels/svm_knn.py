@@ -8,13 +8,12 @@ from typing import Any, Literal
 import numpy as np
 
 from edgegait.backends.c import text
-from edgegait.backends.c.assembly import Routine, pieces
-from edgegait.backends.c.kernel import Kernel, constant_bytes, kernels_for
+from edgegait.backends.c.assembly import Routine
+from edgegait.backends.c.kernel import Kernel, kernels_for
 from edgegait.backends.c.kernels.sparse_rows import Rows, narrowed
 from edgegait.backends.c.unit import Unit
 from edgegait.ir import Node
 from edgegait.ops import svm_knn
-from edgegait.ops.movement import Select
 
 _LANES = 4  # Vectors that share each load of the input.
 _BATCH = 32  # Distances that are kept at a time.
@@ -98,33 +97,6 @@ class _Distances:
             scratch_bytes=self.scratch_bytes + scratch_bytes,
             flash_reads=self.vectors.nbytes / 4,
         )
-
-
-@kernels_for(svm_knn.Levels)
-def levels(node: Node, columns: np.ndarray | None = None) -> Iterator[Kernel]:
-    count = node.output.size
-
-    def code(c: Unit, lanes: int) -> str:
-        coefficients = np.stack([tensor.values for tensor in node.inputs[1:]], 1)
-        level = c.define(node.op, "level", lambda name: text.indent(c.render("svm_knn.level", name=name, op=node.op)))
-        tables = {"coefficients": c.table("coefficients", coefficients), "columns": columns}
-        return c.render("svm_knn.levels", level=level, pieces=pieces(count, lanes), **tables)
-
-    table_bytes, choosing_cycles = (0, 0) if columns is None else (columns.nbytes, 3)
-    for lanes, cycles_each in (1, 22), (_LANES, 14):
-        yield Kernel(
-            "scale each feature",
-            partial(code, lanes=lanes),
-            (cycles_each + choosing_cycles) * count,
-            40 * (1 + lanes + count % lanes) + constant_bytes(node) + table_bytes,
-            takes_unaligned=True,
-        )
-
-
-@kernels_for(Select, svm_knn.Levels)
-def chosen_levels(select: Node, node: Node) -> Iterator[Kernel]:
-    assert isinstance(select.op, Select)
-    yield from levels(node, narrowed(np.array(select.op.indices)))
 
 
 @kernels_for(svm_knn.Machine)

@@ -10,18 +10,23 @@ also heads each tree.
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property, lru_cache, partial
+from typing import NamedTuple
 
 import numpy as np
 
 from edgegait.backends.c.kernel import Kernel, kernels_for
 from edgegait.backends.c.kernels.bitfields import WORD_BYTES, Record
 from edgegait.backends.c.kernels.leaves import Leaves
+from edgegait.backends.c.kernels.levels import coefficients, level_function
 from edgegait.backends.c.kernels.sparse_rows import unrolling
 from edgegait.backends.c.unit import Unit
 from edgegait.ir import Node
+from edgegait.ops.movement import Select
+from edgegait.ops.svm_knn import Levels
 from edgegait.ops.trees import Forest, Trees
 
 _CYCLES_PER_SPLIT = {"int16": 16, "float32": 24}
+_CYCLES_TO_SCALE = 10
 _MOST_COUNTED = 8  # Splits. More would save little flash, and fewer would save few cycles.
 _LEAD_BYTES = WORD_BYTES - 1  # A read may start before the first record.
 
@@ -111,9 +116,18 @@ class _Stream:
         return stream
 
 
+class _Scaling(NamedTuple):
+    """For a walk that finds the level of each feature as it tests it."""
+
+    op: Levels
+    pairs: np.ndarray  # Each feature's origin and gain.
+
+
 @lru_cache(maxsize=4)
-def _stream(node: Node) -> _Stream:
+def _stream(node: Node, columns: tuple[int, ...] | None = None) -> _Stream:
+    """`columns` gives each feature's place in what the walk reads."""
     trees = Trees(*(tensor.values for tensor in node.inputs[1:]))
+    trees = trees._replace(features=np.array(columns)[trees.features]) if columns else trees
     # A tree that is only a leaf gets a split with that leaf on both sides.
     bare = trees.roots[trees.roots < 0]
     splits = {name: np.pad(getattr(trees, name), (0, len(bare))) for name in ("features", "thresholds", "missing")}
@@ -124,7 +138,37 @@ def _stream(node: Node) -> _Stream:
 
 @kernels_for(Forest)
 def forest(node: Node) -> Iterator[Kernel]:
-    stream = _stream(node)
+    yield _kernel(node, _stream(node))
+
+
+@kernels_for(Select, Forest)
+def reading_in_place(select: Node, node: Node) -> Iterator[Kernel]:
+    """Splits name the columns themselves, so nothing is gathered."""
+    assert isinstance(select.op, Select)
+    yield _kernel(node, _stream(node, select.op.indices))
+
+
+@kernels_for(Levels, Forest)
+def scaling_as_it_walks(levels: Node, node: Node, select: Node | None = None) -> Iterator[Kernel]:
+    """A few trees make fewer tests than there are features."""
+    assert isinstance(levels.op, Levels)
+    pairs, columns = coefficients(levels), select.op.indices if select and isinstance(select.op, Select) else None
+    if columns:
+        pairs = np.zeros((max(columns) + 1, 2), np.float32)
+        pairs[list(columns)] = coefficients(levels)
+    stream, lowest = _stream(node, columns), levels.op.lowest
+    if lowest <= stream.trees.thresholds.min() and stream.trees.thresholds.max() < ~lowest:  # Saturation changes none.
+        yield _kernel(node, stream, _Scaling(levels.op, pairs))
+
+
+@kernels_for(Select, Levels, Forest)
+def scaling_in_place(select: Node, levels: Node, node: Node) -> Iterator[Kernel]:
+    assert isinstance(select.op, Select)
+    if len(set(select.op.indices)) == len(select.op.indices):
+        yield from scaling_as_it_walks(levels, node, select)
+
+
+def _kernel(node: Node, stream: _Stream, scaling: _Scaling | None = None) -> Kernel:
     trees, rows = stream.trees, stream.leaves.rows
 
     def code(c: Unit, tuned: bool = False) -> str:
@@ -135,18 +179,23 @@ def forest(node: Node) -> Iterator[Kernel]:
             unrolling=unrolling,
             stream=stream,
             start=f"{splits} + {_LEAD_BYTES}",
-            walk=c.render("trees.tuned_walk" if tuned else "trees.walk", stream=stream),
+            walk=c.render(
+                "trees.tuned_walk" if tuned else "trees.walk", stream=stream, scaling=scaling, level=level_function
+            ),
             bias=trees.bias.any() and c.table("bias", trees.bias),
         )
 
-    depth = trees.mean_depth
-    leaf_cycles = 14 * rows.values_per_row if rows else 6
-    yield Kernel(
+    visits, leaf_cycles = len(trees.roots) * trees.mean_depth, 14 * rows.values_per_row if rows else 6
+    split_cycles = _CYCLES_PER_SPLIT[node.inputs[0].dtype] + (_CYCLES_TO_SCALE if scaling else 0)
+    scaling_bytes = scaling.pairs.nbytes + 100 if scaling else 0
+    return Kernel(
         f"{len(trees.roots)} trees, {stream.size_bytes / len(trees.features):.1f} bytes a split",
         code,
-        len(trees.roots) * (depth * _CYCLES_PER_SPLIT[node.inputs[0].dtype] + 24 + leaf_cycles) + 15 * trees.bias.size,
-        flash_bytes=stream.size_bytes + (rows.flash_bytes if rows else 0) + trees.bias.nbytes + 240,
+        visits * split_cycles + len(trees.roots) * (24 + leaf_cycles) + 15 * trees.bias.size,
+        flash_bytes=stream.size_bytes + (rows.flash_bytes if rows else 0) + trees.bias.nbytes + scaling_bytes + 240,
         tuned=partial(code, tuned=True) if stream.can_be_tuned else None,
         scratch_bytes=trees.bias.nbytes,
-        flash_reads=len(trees.roots) * depth,
+        flash_reads=visits * (2 if scaling else 1),
+        takes_unaligned=bool(scaling) or node.inputs[0].dtype == "float32",
+        needs_fpu=bool(scaling),
     )
