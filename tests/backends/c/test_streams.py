@@ -236,6 +236,16 @@ def test_a_large_window_without_reuse_is_held_as_integers_alone(tmp_path, hop):
     assert_pushes_as_it_predicts(model, code, noise(model, 2300))
 
 
+@pytest.mark.parametrize("hop", [3, 8])
+def test_a_model_with_state_holds_integers_alone(hop):
+    net = Net((8, 3))
+    model = windowed(net.model(net.dense(net.recurrent(Lstm(carries_over=True, last_only=True), net.x, 4), 2)), 8, hop)
+    plain, x = c.generate(model, "net"), noise(model, 32).reshape(1, 4, 8, 3)
+    whole = measure(plain, model.graph, x)
+    floats, integers = (measure_stream(each, x, whole) for each in (plain, plain.with_hop(False)))  # They compare too.
+    assert floats.stream_bytes - integers.stream_bytes == 3 * 24
+
+
 def cnn(window=64, channels=3, pads=None, head=None):
     net = Net((window, channels))
     x = net.conv(net.x, 8, (5,), strides=(2,), pads=pads, bounds=RELU)

@@ -21,7 +21,8 @@ _LARGEST_WINDOW_BYTES = 8192  # That a stream holds for its caller's sake alone.
 
 def offers_window(model: Model) -> bool:
     """Whether the stream holds a window of floats even where its steps read none."""
-    return bool(model.spec.domain) or model.graph.input.size_bytes <= _LARGEST_WINDOW_BYTES
+    is_small = model.graph.input.size_bytes <= _LARGEST_WINDOW_BYTES
+    return bool(model.spec.domain) or (is_small and not model.graph.has_state)
 
 
 @dataclass(frozen=True)
