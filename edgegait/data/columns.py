@@ -38,7 +38,6 @@ _SENSOR_NAMES = {
     "gyro": r"g|w|gyr|gyro|gyroscope|gyrorotation|rotationrate|angularvelocity|angularrate",
 }
 _CHANNEL = r"(?:sensor|imu|raw)?(?:(?:{0})(?P<after>[xyz])|(?P<before>[xyz])(?:{0}))(?:axis)?"
-BARE_AXIS = re.compile(r"(?i)(?P<axis>[xyz])(?:[-_ ]?axis)? ?(?P<unit>[(\[].*)?")
 _TIME = r"(?:(?:unix|epoch|elapsed|sensor|date)?(?:timestamp|time|ts)|t|epoch|elapsed|(?=millis|micros|seconds))"
 
 # A device's titles hold these among words of its own. They are searched for in `_words`.
@@ -79,14 +78,11 @@ class Column:
 @lru_cache(maxsize=4096)
 def recognise(title: str, sensor: str | None = None) -> Column | None:
     """The meaning of a column's title. In a file that holds one `sensor`, an axis alone is enough."""
-    if found := BARE_AXIS.fullmatch(title):
-        # Then only the unit can say what it is. Gauss is written G.
-        named = (each for each in UNITS if each != sensor and unit_of(each, found["unit"] or ""))
-        if (quantity := next(named, None)) and "G" not in found["unit"]:
-            axis = "" if quantity == "time" else found["axis"].lower()
-            column = Column(quantity, axis, unit_of(quantity, found["unit"]), doubt=8)
-            return column if sensor is None or quantity == "time" else None
-    return _whole_title(title, sensor) or _within_title(title, sensor)
+    column, by_unit = _whole_title(title, sensor) or _within_title(title, sensor), _by_unit_alone(title)
+    names_its_quantity = _whole_title(title, None) or _within_title(title, None)
+    if not by_unit or names_its_quantity or (column and column.quantity == by_unit.quantity):
+        return column
+    return by_unit if sensor is None or by_unit.quantity == "time" else None
 
 
 def unit_of(quantity: str, text: str) -> str | None:
@@ -151,6 +147,15 @@ def _within_title(title: str, sensor: str | None) -> Column | None:
         doubt = 1 + (axis not in "xyz") + 2 * bool(_SECOND_CHOICE.search(words)) + 4 * (not named)
         return Column(quantity, axis, _unit_within(quantity, title), doubt)
     return None
+
+
+def _by_unit_alone(title: str) -> Column | None:
+    """A title such as `x (deg/s)`, `X[s]`, or one in another language. A capital G may be gauss."""
+    name, _, unit = re.sub(r"[(\[]", "(", title).partition("(")
+    quantity, axis = next((each for each in UNITS if unit_of(each, unit)), None), _axis(_words(name), numbered=False)
+    if not quantity or axis not in ("x", "y", "z") or "G" in unit or _OTHER_QUANTITY.search(_words(name)):
+        return None
+    return Column(quantity, "" if quantity == "time" else axis, unit_of(quantity, unit), doubt=8)
 
 
 def _axis(words: str, numbered: bool) -> str:

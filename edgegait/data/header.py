@@ -7,13 +7,14 @@ from dataclasses import dataclass, replace
 from itertools import zip_longest
 from pathlib import Path
 
-from edgegait.data.columns import BARE_AXIS, SENSORS, Column, parse_columns, recognise, unit_of
+from edgegait.data.columns import SENSORS, Column, parse_columns, recognise, unit_of
 from edgegait.data.names import sensor_in
 from edgegait.errors import InputError
 
 SEPARATORS = ",;\t| "
 WITHIN_LINES = 1000
 UNNAMED_CLOCK = Column("time", "", None, doubt=9)
+_BARE_AXIS = re.compile(r"(?i)[xyz]([-_ ]?axis)? ?([(\[].*)?")
 _NUMBER = re.compile(r"[-+−(]?[.,]?\d[-+\d.,:eE)]*")
 
 _Candidate = tuple[int, str, list[str], dict[int, Column]]  # A line's number, separator, titles and their meanings.
@@ -80,12 +81,12 @@ def _titles(lines: list[str], number: int, separator: str) -> list[str]:
         return _spaced_titles(lines[number], lines[number + 1 : number + 2])
     titles, above = cells(lines[number], separator), cells(lines[number - 1], separator) if number else []
     pairs = list(zip_longest(above[: len(titles)], titles, fillvalue=""))
-    if not any(sensor_in(heading) and BARE_AXIS.fullmatch(title) for heading, title in pairs[1:]):
+    if not any(sensor_in(heading) and _BARE_AXIS.fullmatch(title) for heading, title in pairs[1:]):
         return titles
     completed, heading = [], ""
     for own, title in pairs:
         heading = own or heading  # A merged cell has its text in its first column.
-        completed.append(_with_axis(heading, title) if BARE_AXIS.fullmatch(title) else title or own)
+        completed.append(_with_axis(heading, title) if _BARE_AXIS.fullmatch(title) else title or own)
     return completed
 
 

@@ -68,6 +68,7 @@ EXPORTS = {
     "sensors above their axes": ",Accelerometer (g),,,Gyroscope (deg/s),,\nTime,X,Y,Z,X,Y,Z\n" + BODY,
     "sensors, axes and units": "Time,Acc,Acc,Acc,Gyro,Gyro,Gyro\n,x,y,z,x,y,z\nms,g,g,g,dps,dps,dps\n" + BODY,
     "only units name the sensors": titled("X [ms]", "{} (g)", "{} (deg/s)") + BODY,
+    "another language": titled("Zeit (ms)", "Beschleunigung {} (g)", "Drehrate {} (°/s)") + BODY,
     "a comment as the header": "# " + CLEAN.replace(",", " "),
     "spaces within and between titles": (titled("Time (ms)", "Acc {} (g)", "Gyro {} (dps)") + BODY).replace(",", "   "),
     "serial plotter": "Ready: 1\n" + "".join(",".join(map("{}:{}".format, TITLES, row)) + "\n" for row in TABLE),
