@@ -28,8 +28,12 @@ class Refusal:
     reason: str
     remedy: str = ""
 
+    @property
+    def explanation(self) -> str:
+        return f"{self.reason}; {self.remedy}" if self.remedy else self.reason
+
     def __str__(self) -> str:
-        return f"{self.layer} ({self.operator}): {self.reason}" + (f"; {self.remedy}" if self.remedy else "")
+        return f"{self.layer} ({self.operator}): {self.explanation}"
 
 
 class Refused(Exception):

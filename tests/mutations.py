@@ -66,7 +66,7 @@ COMMANDS = {
     "svm.skops": f"{COMPILE} svm.skops",
     "svm.joblib": f"{COMPILE} svm.joblib --trust --format c",
     "trained.skops": f"{COMPILE} trained.skops --format c",
-    "exported.npz": f"{COMPILE} trained.skops --data exported.npz --format c",
+    "exported.npz": f"{COMPILE} window.egm --data exported.npz --format c",
     "net.pt": f"{COMPILE} net.pt --data x.npz",
     "embedding.pt": "enroll embedding.pt --data owner --out owner.egm",
     "net.pt2": f"{FLOAT_C} net.pt2",

@@ -1,6 +1,7 @@
 """A quick sample of the damaged files that benchmarks/mutations.py tries."""
 
 import flatbuffers
+import numpy as np
 import onnx
 import pytest
 import skops.io
@@ -54,3 +55,17 @@ def test_a_zero_point_outside_its_type_is_refused(whole, tmp_path):
     (tmp_path / "net.tflite").write_bytes(builder.Output())
     result = cli("compile", tmp_path / "net.tflite", "--out", tmp_path / "out")
     assert result.exit_code == 2 and "zero point 17179869184" in result.output
+
+
+def test_an_svm_whose_two_sets_of_coefficients_differ_is_refused(whole, tmp_path):
+    pipeline = skops.io.load(whole / "svm.skops")
+    pipeline[-1]._dual_coef_ = pipeline[-1]._dual_coef_ / 2
+    skops.io.dump(pipeline, tmp_path / "svm.skops")
+    result = cli("compile", tmp_path / "svm.skops", "--out", tmp_path / "out")
+    assert result.exit_code == 2 and "coefficients differ" in result.output
+
+
+def test_text_that_is_no_unicode_is_refused(whole, tmp_path):
+    np.savez(tmp_path / "x.npz", x=np.zeros((40, 12, 3)), y=np.full(40, 0x7F000041, np.uint32).view("U1"))
+    result = cli("compile", whole / "net.onnx", "--data", tmp_path / "x.npz", "--out", tmp_path / "out")
+    assert result.exit_code == 2 and "not an .npz file of plain arrays" in result.output

@@ -32,7 +32,7 @@ from edgegait.ops.common import RELU, Window
 from edgegait.ops.normalization import Softmax
 from edgegait.ops.pooling import MaxPool, Reduce
 from edgegait.ops.recurrent import Lstm
-from tests.graphs import Net, model_of
+from tests.graphs import Net, model_of, taking
 from tests.mutations import BOOSTED
 from tests.pipeline.models import cli
 from tests.stateful_networks import random_stateful
@@ -101,6 +101,7 @@ def write_models(x, y):
         "net.pt": pytorch.bundle(onnx_bytes, {}, to_model(onnx_bytes).with_spec(labels=("a", "b"))),
         "forest.skops": skops.io.dumps(RandomForestClassifier(2, max_depth=3, random_state=0).fit(x[:, 0], y)),
         "svm.skops": skops.io.dumps(svm),
+        "window.egm": native.dump(taking((100, 6), outputs=8), here),
         "state.egm": native.dump(stateful, here),
         "state.onnx": onnx.write(stateful, "net")["net.onnx"],
         **boosted(x[:, 0], y),

@@ -21,7 +21,5 @@ def table(graph: Graph) -> list[Row]:
     rows = {layer: Row(*layer, dict.fromkeys(FORMATS)) for layer in layers}
     for name, backend in FORMATS.items():
         for refusal in backend.refusals(graph):
-            rows[refusal.layer, refusal.operator].refusals[name] = "; ".join(
-                filter(None, (refusal.reason, refusal.remedy))
-            )
+            rows[refusal.layer, refusal.operator].refusals[name] = refusal.explanation
     return list(rows.values())

@@ -1,24 +1,21 @@
-"""Deciding the type that each layer computes in, and where the input becomes integers."""
+"""Deciding the type that each layer computes in."""
 
 from collections.abc import Callable, Collection
 
 import numpy as np
 
-from edgegait.compress.calibration import Ranges
 from edgegait.errors import InputError
-from edgegait.ir import Builder, Graph, Node, Scaling, Tensor, constant
+from edgegait.ir import Graph, Node, Scaling
 from edgegait.ops.arithmetic import Add, Divide, Multiply, Subtract
 from edgegait.ops.attention import MASKING, MatMul
 from edgegait.ops.audio import Stft
 from edgegait.ops.common import UNBOUNDED
-from edgegait.ops.conversion import Cast, Encode
+from edgegait.ops.conversion import Encode
 from edgegait.ops.movement import Reshape, Select, Slice, Transpose
 from edgegait.ops.normalization import Softmax
 from edgegait.spec import Precision
 
 DECODE = "decode"  # The name of the float layers that give each output its own scale and offset.
-
-
 INT8 = Precision()
 
 
@@ -108,7 +105,7 @@ def float_nodes(graph: Graph, precision: Precision = INT8) -> set[Node]:
                 reached.add(node.output)
     floats |= {node for node in before_float | before_output if node.output in after_float}
     floats |= {node for node in before_float if node.output in after_input}
-    return {node for node in floats | _outer_moves(graph) if not isinstance(node.op, Encode)}
+    return {node for node in floats | outer_moves(graph) if not isinstance(node.op, Encode)}
 
 
 def _is_mask(node: Node) -> bool:
@@ -130,7 +127,7 @@ def _is_multiplied(graph: Graph, node: Node) -> bool:
 
 
 def _only_arranges(node: Node) -> bool:
-    return isinstance(node.op, Slice | Select) or _is_affine(node)
+    return isinstance(node.op, Slice | Select) or is_affine(node)
 
 
 def _next_to_inputs(graph: Graph, passes: Callable[[Node], bool]) -> set[Node]:
@@ -143,7 +140,7 @@ def _next_to_inputs(graph: Graph, passes: Callable[[Node], bool]) -> set[Node]:
     return nodes
 
 
-def _outer_moves(graph: Graph) -> set[Node]:
+def outer_moves(graph: Graph) -> set[Node]:
     """The reshapes and transposes between the source model's order and ours."""
     moves = _next_to_inputs(graph, lambda node: isinstance(node.op, Reshape | Transpose))
     for tensor in graph.outputs:
@@ -155,58 +152,7 @@ def _outer_moves(graph: Graph) -> set[Node]:
     return moves
 
 
-def with_encode(graph: Graph, ranges: Ranges, precision: Precision = INT8) -> tuple[Graph, Ranges]:
-    """Put an Encode in front of the integer layers that read the input, in place of the model's own scaling."""
-    moves = (node for node in _outer_moves(graph) if node.output.name not in precision.floats)
-    floats = float_nodes(graph, precision).difference(() if precision.scales_inputs else moves)
-    made = (node for node in graph.nodes if node in floats and (precision.scales_inputs or isinstance(node.op, Cast)))
-    sources = [*graph.inputs, *(node.output for node in made)]
-    scalings: dict[Tensor, tuple[Tensor, list[Node], np.ndarray, np.ndarray]] = {}
-    # Where a float layer only scales, the Encode can do that for its integer readers.
-    absorbed = {node.output.name for node in graph.nodes if precision.scales_inputs and _is_affine(node)}
-    for source in (tensor for tensor in sources if tensor.dtype == "float32"):
-        chain, gain, offset = _scaling(graph, source, precision.floats - absorbed)
-        scalings.setdefault(chain[-1].output if chain else source, (source, chain, gain, offset))
-    builder, ranges = Builder.on_sources_of(graph), dict(ranges)
-    copies, encoded = {tensor: tensor for tensor in graph.sources}, dict[Tensor, Tensor]()
-
-    def encode(entry: Tensor) -> Tensor:
-        source, chain, gain, offset = scalings[entry]
-        moved = copies[source]
-        for node in (node for node in chain if isinstance(node.op, Reshape | Transpose)):
-            moved = copies[node.output] if moved is copies[node.inputs[0]] else builder.like(node, moved)
-            ranges[moved.name] = ranges[node.output.name]
-        coefficients = constant("encode.gain", gain), constant("encode.offset", offset)
-        result = builder.add(Encode(), moved, *coefficients, output_name=f"{entry.name}:encoded")
-        ranges[result.name] = ranges[entry.name]
-        return result
-
-    for node in graph.nodes:
-        entries = [] if node in floats else [tensor for tensor in node.activations if tensor in scalings]
-        encoded |= {entry: encode(entry) for entry in dict.fromkeys(entries) if entry not in encoded}
-        inputs = (encoded[t] if t in entries else copies.get(t, t) for t in node.inputs)
-        copies[node.output] = builder.like(node, *inputs)
-    return builder.finish_as(graph, copies), ranges
-
-
-def _scaling(graph: Graph, tensor: Tensor, floats: Collection[str]) -> tuple[list[Node], np.ndarray, np.ndarray]:
-    """The longest run of nodes from this tensor that amounts to moves and x * gain + offset for each channel."""
-    chain: list[Node] = []
-    longest = chain, np.ones(tensor.width), np.zeros(tensor.width)
-    probes = np.stack([np.zeros(tensor.shape), np.ones(tensor.shape)])
-    while len(readers := graph.consumers[tensor]) == 1 and tensor not in graph.results:
-        (node,) = readers
-        if node.output.name in floats or not _is_affine(node):
-            break
-        probes = node.op.forward(*(probes if t is tensor else t.values for t in node.inputs))
-        chain, tensor = [*chain, node], node.output
-        at_zero, at_one = probes.reshape(2, -1, tensor.width)
-        if (at_zero == at_zero[0]).all() and (at_one == at_one[0]).all():
-            longest = chain, at_one[0] - at_zero[0], at_zero[0]
-    return longest
-
-
-def _is_affine(node: Node) -> bool:
+def is_affine(node: Node) -> bool:
     if not isinstance(node.op, Add | Subtract | Multiply | Divide):
         return isinstance(node.op, Reshape | Transpose)
     x, *others = node.activations

@@ -6,8 +6,9 @@ import numpy as np
 
 from edgegait.compress import rounding, weights
 from edgegait.compress.calibration import Ranges
+from edgegait.compress.encoding import with_encode
 from edgegait.compress.equalize import equalize, has_weights
-from edgegait.compress.precision import INT8, node_types, with_encode
+from edgegait.compress.precision import INT8, node_types
 from edgegait.errors import InputError
 from edgegait.ir import Builder, Graph, Node, Quant, Scaling, Tensor, constant, trace, verify
 from edgegait.ops.activations import Clamp, Sigmoid, Tanh

@@ -35,11 +35,19 @@ def read_arrays(path: Path) -> dict[str, np.ndarray]:
                 raise InputError(f"{path} unpacks to more than the limit of {MAX_ARCHIVE_BYTES >> 30} GiB")
             names = list(_plain(packed))
         with np.load(path, allow_pickle=False) as archive:
-            return {name.lower().removesuffix("_train"): np.asarray(archive[name]) for name in names}
+            return {name.lower().removesuffix("_train"): _checked(archive[name]) for name in names}
     except OSError as error:
         raise InputError(f"cannot read {path}: {error.strerror or error}") from error
     except (zipfile.BadZipFile, zlib.error, KeyError, ValueError, EOFError, MemoryError) as error:
         raise InputError(f"{path} is not an .npz file of plain arrays: {error}") from error
+
+
+def _checked(array: np.ndarray) -> np.ndarray:
+    """NumPy stores text as numbers, and fails only on reading one that is no character."""
+    array = np.asarray(array)
+    if array.dtype.kind == "U":
+        array.astype(array.dtype.newbyteorder("<")).tobytes().decode("utf-32-le")
+    return array
 
 
 def _plain(archive: zipfile.ZipFile) -> Iterator[str]:

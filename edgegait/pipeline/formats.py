@@ -63,7 +63,7 @@ def _reasons(refusals: Sequence[Refusal]) -> str:
     """A sentence for each of the first reasons, with the layers that share it."""
     layers = defaultdict(list)
     for each in refusals:
-        layers["; ".join(filter(None, (each.reason, each.remedy)))].append(f"{each.layer} ({each.operator})")
+        layers[each.explanation].append(f"{each.layer} ({each.operator})")
     sentences = [f"{words.series(dict.fromkeys(names), most=2)}: {reason}." for reason, names in layers.items()]
     others = len(sentences) - _MOST_REASONS
     return " ".join(sentences if others < 2 else [*sentences[:_MOST_REASONS], f"There are {others} more reasons."])

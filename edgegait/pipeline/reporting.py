@@ -6,16 +6,15 @@ from importlib import metadata
 
 from edgegait import __version__
 from edgegait.backends import support
-from edgegait.domains import channels as imu
 from edgegait.errors import Refusal
 from edgegait.model import Model
-from edgegait.pipeline import streaming
+from edgegait.pipeline.costs import of_c, of_exports
 from edgegait.pipeline.deployment import Deployment
 from edgegait.pipeline.formats import has_c
 from edgegait.pipeline.job import Given, Job
 from edgegait.report import layers, markdown, page, verdict, words
 from edgegait.report.advice import advise
-from edgegait.report.record import Accuracy, Memory, ModelInfo, Output, Part, Report, Support, TargetInfo, Timing
+from edgegait.report.record import Accuracy, Memory, ModelInfo, Output, Report, Support, TargetInfo
 
 _PACKAGES = {
     "PyTorch": ("torch", "onnx"),
@@ -26,9 +25,6 @@ _PACKAGES = {
     "onnx": ("onnx", "onnxruntime"),
     "m2cgen": ("m2cgen",),
 }
-_INTERPRETER = "TFLite Micro itself"
-_INTERPRETER_FLASH_BYTES, _INTERPRETER_RAM_BYTES = 70_000, 3_000
-_INTERPRETER_SOURCE = "The most that builds of six int8 models with CMSIS-NN took beside the file and its arena"
 
 
 def renderings(report: Report) -> dict[str, str]:
@@ -64,10 +60,7 @@ def _heading(job: Job, given: Given | None, deployment: Deployment | None = None
 
 
 def unsupported(job: Job, given: Given | None, refusals: Sequence[Refusal]) -> Report:
-    rows = {
-        (refusal.layer, refusal.operator, "; ".join(filter(None, (refusal.reason, refusal.remedy)))): None
-        for refusal in refusals
-    }
+    rows = dict.fromkeys((refusal.layer, refusal.operator, refusal.explanation) for refusal in refusals)
     named = words.series(dict.fromkeys(f"{layer} ({operator})" for layer, operator, _ in rows), most=3)
     why = str(refusals[0]) if len(rows) == 1 else f"it has unsupported layers: {named}"
     # A model that was imported is refused by the code generator, and not by every format.
@@ -101,7 +94,7 @@ def complete(
     job: Job, given: Given, deployment: Deployment, outputs: Sequence[Output], accuracy: Accuracy | None
 ) -> Report:
     options, model, compressed = job.options, deployment.model, deployment.compressed
-    costs = _c_costs(job, deployment) if has_c(options) else _export_costs(job, outputs)
+    costs = of_c(job, deployment) if has_c(options) else of_exports(job, outputs)
     used = {"flash": "flash_bytes", "ram": "ram_bytes", "latency": "latency_ms"}
     tried = accuracy.attempts if accuracy else None
     budgets = verdict.budgets(
@@ -140,83 +133,6 @@ def _walking_notes(model: Model, outputs: Sequence[Output]) -> Iterator[str]:
             "TFLite and ONNX files give only the score. They cannot hold the test for walking that the C applies and "
             "that FAR and FRR include, so by themselves they may accept a board that lies still or is shaken."
         )
-
-
-def _c_costs(job: Job, deployment: Deployment) -> dict:
-    measured, hop = deployment.measurement, deployment.hop
-    flash, ram = _memories(job, deployment)
-    return {
-        "flash_bytes": measured.flash_bytes,
-        "ram_bytes": measured.ram_bytes,
-        "state_bytes": hop.kept_bytes if hop else measured.state_bytes,
-        "hop_cycles": hop and hop.cycles,
-        "streaming": hop and streaming.record(job, deployment, hop),
-        "cycles": measured.cycles,
-        "latency_ms": round(deployment.latency_ms, 6),
-        "flash": flash,
-        "ram": ram,
-        "timing": _timing(job, deployment),
-        "layers": layers.layers(deployment.program, measured, deployment.compressed.layer_errors),
-        "arena": layers.arena(deployment.program, measured),
-        "edges": layers.edges(deployment.model.signature),
-    }
-
-
-def _export_costs(job: Job, outputs: Sequence[Output]) -> dict:
-    """Those of the TFLite file. An ONNX file has none, since no runtime on the board reads it."""
-    file = next((output for output in outputs if output.format == "tflite" and output.written), None)
-    if not file:
-        return {}
-    assert file.flash_bytes and file.ram_bytes
-    code = Part(
-        name=_INTERPRETER, kind="code", size_bytes=_INTERPRETER_FLASH_BYTES, estimated=True, source=_INTERPRETER_SOURCE
-    )
-    stack = code.model_copy(update={"kind": "stack", "size_bytes": _INTERPRETER_RAM_BYTES})
-    weights = Part(name="TFLite file", kind="weights", size_bytes=file.flash_bytes)
-    arena = Part(name="TFLite Micro's arena", kind="arena", size_bytes=file.ram_bytes, estimated=file.estimated)
-    return {
-        "flash_bytes": file.flash_bytes,
-        "ram_bytes": file.ram_bytes,
-        "flash": job.board.memory("flash", weights, code),
-        "ram": job.board.memory("ram", arena, stack),
-    }
-
-
-def _memories(job: Job, deployment: Deployment) -> tuple[Memory, Memory]:
-    measured = deployment.measurement
-    flash = [
-        Part(name="Weights and tables", kind="weights", size_bytes=measured.flash_bytes - measured.code_bytes),
-        Part(name="Code", kind="code", size_bytes=measured.code_bytes),
-    ]
-    ram = [
-        Part(name="Arena", kind="arena", size_bytes=measured.arena_bytes),
-        Part(name="Stack", kind="stack", size_bytes=measured.stack_bytes),
-    ]
-    if measured.state_bytes:
-        ram.append(Part(name="State", kind="state", size_bytes=measured.state_bytes))
-    if deployment.buffer_bytes:
-        ram.append(Part(name="Caller's float input and scores", kind="buffers", size_bytes=deployment.buffer_bytes))
-    if hop := deployment.hop:
-        for parts, size_bytes in (flash, hop.flash_bytes), (ram, hop.ram_bytes):
-            if (more_bytes := size_bytes - sum(part.size_bytes for part in parts)) > 0:
-                parts.append(Part(name=f"More for {job.name}_push", kind="buffers", size_bytes=more_bytes))
-    return job.board.memory("flash", *flash), job.board.memory("ram", *ram)
-
-
-def _timing(job: Job, deployment: Deployment) -> Timing:
-    power_mw, windowing = job.board.target.active_power_mw, deployment.model.spec.windowing
-    hop_ms = 1000 * windowing.hop_samples / windowing.rate_hz if windowing else None
-    reads_imu = windowing and set(windowing.channels) <= set(imu.CHANNELS)
-    sampling = job.board.target.sampling_duty_cycle if reads_imu else None
-    busy_ms = job.board.target.latency_ms(deployment.hop) if deployment.hop else deployment.latency_ms
-    return Timing(
-        flash_reads=deployment.measurement.flash_reads,
-        cache_misses=deployment.measurement.cache_misses,
-        cycles_estimated=not deployment.measurement.metered,
-        energy_uj=round(power_mw * deployment.latency_ms, 4) if power_mw else None,
-        duty_cycle=round(busy_ms / hop_ms + (sampling or 0), 8) if hop_ms else None,
-        sampling_duty_cycle=sampling,
-    )
 
 
 def _board_notes(job: Job, deployment: Deployment, flash: Memory, ram: Memory) -> Iterator[str]:

@@ -45,14 +45,16 @@ class Cache:
                 names, read = json.loads(archive.read(_INDEX))  # A zip's own list has no checksum.
                 if any(self._digest(Path(path)) != digest for path, digest in read.items()):
                     return None
-                files = {name: archive.read(name) for name in names}
+                outcome = Outcome({name: archive.read(name) for name in names}, cached=True)
+            if not outcome.report:
+                return None
         except (OSError, KeyError, ValueError, EOFError, RuntimeError, zipfile.BadZipFile, zlib.error):
             return None
-        if any(Path(name).anchor or ".." in Path(name).parts for name in files):
+        if any(Path(name).anchor or ".." in Path(name).parts for name in outcome.files):
             return None
         with suppress(OSError):
             entry.touch()
-        return Outcome(files, cached=True)
+        return outcome
 
     def store(self, job: BatchJob, outcome: Outcome) -> None:
         """An error may pass, so it is not kept. Nor is a result whose inputs changed during this run."""

@@ -8,6 +8,7 @@ import onnx
 import pytest
 import torch
 
+from edgegait import pipeline
 from edgegait.data.folder import find_entries, fingerprint
 from edgegait.device.target import target_file
 from edgegait.frontends import native
@@ -122,8 +123,11 @@ def test_an_architecture_runs_every_time_as_it_may_read_anything(compiled):
 
 
 def test_a_damaged_entry_is_never_believed(here):
-    job = BatchJob(here, Path("net.egm"), Options())
-    files = {"report.json": b"{}" * 50, "c/net.c": bytes(range(256))}
+    save("net.egm")
+    job, report = BatchJob(here, Path("net.egm"), Options()), pipeline.compile("net.egm", format="onnx")
+    Cache(CACHE).store(job, Outcome({"report.json": b"{}"}))
+    assert Cache(CACHE).load(job) is None
+    files = {"report.json": report.to_json().encode(), "c/net.c": bytes(range(256))}
     Cache(CACHE).store(job, Outcome(files))
     (entry,) = CACHE.glob("*.zip")
     whole = entry.read_bytes()

@@ -84,6 +84,9 @@ def _decisions(layer: VectorStep, x: Vector, estimator: Any, sides: np.ndarray) 
     """One for each pair of classes. A lone decision comes times each of `sides`."""
     vectors, weights, bias = _dense(estimator.support_vectors_), _dense(estimator.dual_coef_).T, estimator.intercept_
     require(np.shape(estimator.support_) == (len(vectors),), "its support vectors are incomplete")
+    # It predicts from private copies, whose sign may differ.
+    pairs = (weights.T, _dense(estimator._dual_coef_)), (bias, estimator._intercept_)
+    require(all(np.array_equal(abs(ours), abs(own)) for ours, own in pairs), "its two sets of coefficients differ")
     groups = tuple(estimator.n_support_.tolist())
     if weights.shape[1] == 1:
         groups, weights, bias = (len(vectors),), weights * sides, bias * sides
