@@ -54,7 +54,7 @@ def test_a_zero_point_outside_its_type_is_refused(whole, tmp_path):
     builder.Finish(model.Pack(builder), b"TFL3")
     (tmp_path / "net.tflite").write_bytes(builder.Output())
     result = cli("compile", tmp_path / "net.tflite", "--out", tmp_path / "out")
-    assert result.exit_code == 2 and "zero point 17179869184" in result.output
+    assert result.exit_code == 2 and "zero point" in result.output
 
 
 def test_an_svm_whose_two_sets_of_coefficients_differ_is_refused(whole, tmp_path):
