@@ -40,7 +40,7 @@ class Crops:
     """Stages cut down to some rows, with their kernels. A search asks for the same ones many times."""
 
     def __init__(self, core: Core) -> None:
-        self._core = core
+        self.core = core
         self._known: dict[object, tuple[Stage, list[Kernel]]] = {}
 
     def of(self, stage: Stage, crops: tuple[Crop, ...]) -> tuple[Stage, list[Kernel]]:
@@ -52,7 +52,7 @@ class Crops:
                 nodes.append(
                     Node(node.name, crop.op, tuple(copies.get(t, t) for t in node.inputs), copies[node.output])
                 )
-            self._known[stage, crops] = tuple(nodes), candidates(tuple(nodes), self._core)
+            self._known[stage, crops] = tuple(nodes), candidates(tuple(nodes), self.core)
         return self._known[stage, crops]
 
 
@@ -111,7 +111,7 @@ def in_strips(stages: list[Stage], strip_rows: int, choose: Choice, crops: Crops
         kept = range(min(max(first_wanted, cutter.held.start), written.start), written.start)
         if kept and kept.start > cutter.held.start:
             old, new = _span(cutter.output, kept, cutter.held.start), _span(cutter.output, kept, kept.start)
-            calls.append(Call(copy_kernel(new.size_bytes), (), (old,), new))
+            calls.append(Call(copy_kernel(new.size_bytes).on(crops.core), (), (old,), new))
         cutter.held = range(kept.start, written.stop)
         reads = (
             _span(t, read, source.held.start if source and t is source.output else 0) for t in inputs_of(cutter.stage)

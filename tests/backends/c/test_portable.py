@@ -8,12 +8,14 @@ import pytest
 import edgegait
 from edgegait import device
 from edgegait.backends import c
-from edgegait.backends.c.goals import UNLIMITED
+from edgegait.backends.c.goals import UNLIMITED, Needs
 from edgegait.cores import CORTEX_M4
 from edgegait.ir import evaluate
 from edgegait.ops.common import RELU, Window
 from edgegait.ops.pooling import MaxPool
+from edgegait.spec import Windowing
 from tests.backends.c.layers import Bench, each_of, methods
+from tests.graphs import Net
 from tests.pipeline.models import classifier, samples
 
 PORTABLE = replace(UNLIMITED, core=CORTEX_M4.portable)
@@ -51,3 +53,16 @@ def test_the_option_writes_and_reports_plain_c(tmp_path):
     plain = edgegait.compile(model, **options, portable=True, name="net", out=tmp_path / "out")
     assert ".pushsection" not in (tmp_path / "out" / "c" / "net.c").read_text()
     assert plain.cycles > tuned.cycles
+
+
+def test_strips_and_streams_hold_no_assembly_either():
+    net = Net((64, 3), int8=True)
+    y = net.x
+    for filters in (24, 24, 2):
+        y = net.conv(y, filters, (3,))
+    windowing = Windowing(window_samples=64, hop_samples=8, rate_hz=50, channels=("a", "b", "c"))
+    model = net.model(y).with_spec(windowing=windowing)
+    program = c.generate(model, "net", "size", replace(PORTABLE, limits=Needs(ram_bytes=1200)))
+    assert "strips" in methods(program)
+    assert ".pushsection" not in program.with_hop(True).source
+    assert "#define net_TUNED 1" not in program.source

@@ -33,7 +33,7 @@ class Conversion:
 
     def write(self, unit: Unit, calls: int) -> str:
         """The name of a function (sample, integers) that is called this often in a hop."""
-        kernels = (each for each in candidates((self.node,)) if each.takes_unaligned)
+        kernels = (each for each in candidates((self.node,), unit.core) if each.takes_unaligned)
         kernel = min(kernels, key=lambda each: calls * each.cycles + unit.cycles_per_byte * each.flash_bytes)
         return functions.write_kernel(unit, Schedule.single((self.node,), kernel).calls[0], "stream_convert", calls)
 

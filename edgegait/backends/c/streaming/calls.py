@@ -97,9 +97,10 @@ def _shift(unit: Unit, buffer: _Buffer, samples: int) -> str:
 
 def _copier(unit: Unit, purpose: str, count: int, dtype: str) -> str:
     """A function that copies values in rising order."""
-    unit.builds = TUNED
-    routine = block_copy(unit, count * np.dtype(dtype).itemsize)
-    unit.builds = BOTH
-    bodies = {TUNED: f"{routine}(x, y);", PORTABLE: f"for (int i = 0; i < {count}; i++) y[i] = x[i];"}
+    bodies = {BOTH: f"for (int i = 0; i < {count}; i++) y[i] = x[i];"}
+    if unit.core.instruction_sets:
+        unit.builds = TUNED
+        bodies = {TUNED: f"{block_copy(unit, count * np.dtype(dtype).itemsize)}(x, y);", PORTABLE: bodies[BOTH]}
+        unit.builds = BOTH
     parameters = f"const {text.c_type(dtype)} *x, {text.c_type(dtype)} *y"
     return unit.function(f"stream_{purpose}", lambda name: f"static void {name}({parameters})", bodies)
