@@ -60,7 +60,7 @@ PINNED = {
     "Lstm": "reverse last_only carries_over initial_state initial_cell cell_exponent cell_clip",
     "Gru": "reverse last_only carries_over initial_state initial_cell",
     "GravityFrame": "",
-    "MeanAndRms": "",
+    "Rms": "",
     "Signal": "channels",
     "Moments": "",
     "Extent": "",

@@ -1,6 +1,6 @@
 """gaitnet: the recommended network, shaped by what each layer costs on a Cortex-M4."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 
 import numpy as np
@@ -20,9 +20,9 @@ _SHRINKAGE = 0.01  # Of the mean variance. No direction is raised more than tenf
 _WHITENING_WINDOWS = 1000
 
 
-def convolutions(width: int) -> nn.Sequential:
+def convolutions(width: int, count: int = len(LAYERS)) -> nn.Sequential:
     layers = nn.Sequential()
-    for filters, kernel, stride, dilation in LAYERS:
+    for filters, kernel, stride, dilation in LAYERS[:count]:
         convolution = nn.Conv1d(width, filters, kernel, stride, dilation=dilation, bias=False)
         layers.extend([convolution, nn.BatchNorm1d(filters), nn.ReLU(inplace=True)])
         width = filters
@@ -39,12 +39,15 @@ class _Mixed(nn.Module):
 
 
 @contextmanager
-def whitening(convolution: nn.Module, x: Tensor) -> Iterator[None]:
-    """Train a convolution as if its patches of [batch, channel, time] were white. It ends as a plain one.
+def whitening(
+    convolution: nn.Module, batches: Batches, jitter: float, prepare: Callable[[Tensor], Tensor]
+) -> Iterator[None]:
+    """Train the first convolution as if its patches were white. It ends as a plain one.
 
-    On a head, gravity and slow turns are many times larger than the footfalls that tell people apart.
+    `prepare` makes windows into its input, [batch, channel, time]. On a head, gravity and slow turns are many times
+    larger than the footfalls that tell people apart.
     """
-    taps = LAYERS[0][1]
+    x, taps = prepare(batches.windows(spread(len(batches), _WHITENING_WINDOWS), jitter)), LAYERS[0][1]
     variances, axes = torch.linalg.eigh(x.unfold(2, taps, taps).transpose(1, 2).flatten(2).flatten(0, 1).T.cov())
     matrix = axes / (variances + _SHRINKAGE * variances.mean() + 1e-9).sqrt() @ axes.T
     parametrize.register_parametrization(convolution, "weight", _Mixed(matrix))
@@ -70,12 +73,14 @@ class GaitNet(Network):
         self.classify = nn.Linear(LAYERS[-1][0], outputs)
         self.normalise: nn.Module = nn.Identity()
 
+    def prepare(self, x: Tensor) -> Tensor:
+        return self.standardise(x).transpose(1, 2)
+
     def forward(self, x: Tensor) -> Tensor:
-        return self.normalise(self.classify(self.convolutions(self.standardise(x).transpose(1, 2)).mean(2)))
+        return self.normalise(self.classify(self.convolutions(self.prepare(x)).mean(2)))
 
     def learn(self, batches: Batches, epochs: int | None, title: str) -> None:
-        x = self.standardise(batches.windows(spread(len(batches), _WHITENING_WINDOWS), self.schedule.jitter))
-        with whitening(self.convolutions[0], x.transpose(1, 2)):
+        with whitening(self.convolutions[0], batches, self.schedule.jitter, self.prepare):
             super().learn(batches, epochs, title)
         if self.classify.out_features > 1:
             self.normalise = nn.Softmax(1).eval()  # As a score for one person, a probability beats its logit.

@@ -57,14 +57,13 @@ class GravityFrame(Op):
 
 
 @dataclass(frozen=True)
-class MeanAndRms(Op):
-    """[time, channel] to each channel's mean, and then each channel's root mean square."""
+class Rms(Op):
+    """[time, channel] to each channel's root mean square."""
 
     def shape(self, x: Tensor) -> Shape:
         require(len(x.shape) == 2, "it summarises [time, channel]")
-        return (2 * x.shape[1],)
+        return (x.shape[1],)
 
     def forward(self, x: Array) -> Array:
         xp = array_namespace(x)
-        powers = xp.mean(x * x, axis=1) + EPSILON**2  # At zero, the root has no gradient.
-        return xp.concat([xp.mean(x, axis=1), xp.sqrt(powers)], axis=1)
+        return xp.sqrt(xp.mean(x * x, axis=1) + EPSILON**2)  # At zero, the root has no gradient.

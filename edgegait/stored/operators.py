@@ -44,7 +44,7 @@ _NAMES = {
     imported: "IntegerArithmetic IntegerDivide IntegerCumulativeSum IntegerLogSoftmax IntegerUnitLength",
     fixed_audio: "FixedWindow Headroom ShiftLeft FixedRfft Energy BandRoots NoiseEstimate NoiseSubtraction Pcan "
     "FixedLog",
-    gait: "GravityFrame MeanAndRms",
+    gait: "GravityFrame Rms",
     linear: "Dense Conv",
     movement: "Reshape Transpose Slice Select Concat Pad",
     normalization: "Softmax LogSoftmax LayerNorm UnitLength",

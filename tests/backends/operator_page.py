@@ -188,7 +188,7 @@ def _audio():
 
 def _gait():
     builder = Builder((8, 6))
-    return builder.finish(builder.add(gait.MeanAndRms(), builder.add(gait.GravityFrame(), builder.input)))
+    return builder.finish(builder.add(gait.Rms(), builder.add(gait.GravityFrame(), builder.input)))
 
 
 def answers():

@@ -13,7 +13,7 @@ from edgegait.domains.templates import SLOTS, UNIT, Templates
 from edgegait.frontends.emitter import Emitter
 from edgegait.gait.verification import scorers
 from edgegait.ir import Builder, evaluate
-from edgegait.ops.gait import GravityFrame, MeanAndRms
+from edgegait.ops.gait import GravityFrame, Rms
 from edgegait.spec import Precision
 from tests.graphs import model_of
 
@@ -41,15 +41,15 @@ def test_the_gravity_frame_of_an_upright_sensor_is_its_polar_form():
     np.testing.assert_allclose(GravityFrame().forward(x), expected, atol=1e-3)
 
 
-@pytest.mark.parametrize(("samples", "axes", "width"), [(1, 6, 4), (30, 3, 8), (128, 6, 12), (129, 6, 4), (17, 6, 5)])
+@pytest.mark.parametrize(("samples", "axes", "width"), [(1, 6, 4), (30, 3, 8), (300, 6, 12), (17, 6, 5)])
 def test_the_kernels_give_the_reference_on_the_board_and_the_host(samples, axes, width):
     builder, x = Builder((samples, axes)), windows(8, samples)[..., :axes]
     layer = Emitter(builder, "net")
     frame = layer.add(GravityFrame(), builder.input)
     mixed = layer.dense(frame, np.random.default_rng(0).normal(size=(width, frame.width)))
-    graph = builder.finish(layer.add(MeanAndRms(), mixed))
+    graph = builder.finish(layer.add(Rms(), mixed))
     values = evaluate(builder.finish(mixed), x)
-    np.testing.assert_allclose(evaluate(graph, x)[:, width:], np.linalg.norm(values, axis=1) / samples**0.5, rtol=1e-4)
+    np.testing.assert_allclose(evaluate(graph, x), np.linalg.norm(values, axis=1) / samples**0.5, rtol=1e-4)
     for each in graph, ptq.quantize(graph, calibrate(graph, x[:4] / 2), Precision(scales_inputs=True)):
         program = c.generate(model_of(each), "net")
         np.testing.assert_array_equal(measure(program, each, x[:2]).scores, host.run(program, x[:2])[0])

@@ -6,7 +6,7 @@ import numpy as np
 
 from edgegait.backends.onnx.symbolic import Value, lowering
 from edgegait.ir import Node
-from edgegait.ops.gait import GravityFrame, MeanAndRms
+from edgegait.ops.gait import GravityFrame, Rms
 
 
 @lowering(GravityFrame)
@@ -16,6 +16,6 @@ def _gravity_frame(op: GravityFrame, node: Node, x: Value) -> Value:
     return first.op("Concat", *others, axis=2)
 
 
-@lowering(MeanAndRms)
-def _mean_and_rms(op: MeanAndRms, node: Node, x: Value) -> Value:
-    return x.reduce("mean", 1).op("Concat", (x * x).reduce("mean", 1).op("Sqrt"), axis=1)
+@lowering(Rms)
+def _rms(op: Rms, node: Node, x: Value) -> Value:
+    return (x * x).reduce("mean", 1).op("Sqrt")

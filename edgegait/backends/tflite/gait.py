@@ -11,7 +11,7 @@ from edgegait.backends.tflite.arithmetic import combined
 from edgegait.backends.tflite.flat import Value, lowering
 from edgegait.backends.tflite.movement import concatenated, sliced
 from edgegait.ir import Node
-from edgegait.ops.gait import GravityFrame, MeanAndRms
+from edgegait.ops.gait import GravityFrame, Rms
 
 
 @dataclass(frozen=True)
@@ -41,7 +41,7 @@ def _gravity_frame(op: GravityFrame, node: Node, x: Value) -> Value:
     return concatenated([each.value for each in op.of_axes(axes, _Series.mean, _Series.sqrt)], 2)
 
 
-@lowering(MeanAndRms)
-def _mean_and_rms(op: MeanAndRms, node: Node, x: Value) -> Value:
+@lowering(Rms)
+def _rms(op: Rms, node: Node, x: Value) -> Value:
     series = _Series(x.reshaped((1, *node.inputs[0].shape)))
-    return concatenated([series.mean().value, (series * series).mean().sqrt().value], 2)
+    return (series * series).mean().sqrt().value

@@ -1,5 +1,6 @@
 """gaitnet as an embedding: trained with an angular margin, then pooled at every layer and whitened."""
 
+from collections.abc import Callable, Iterable
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -13,25 +14,25 @@ from torch.nn.utils.fusion import fuse_conv_bn_eval
 from edgegait.data.splits import Samples
 from edgegait.frontends.emitter import Emitter
 from edgegait.gait.batches import Batches
-from edgegait.gait.gaitnet import LAYERS, convolutions
+from edgegait.gait.gaitnet import LAYERS, convolutions, whitening
 from edgegait.gait.network import Network, Schedule, refusing_short_windows, repeatable
 from edgegait.gait.options import Options
 from edgegait.ir import Builder, Graph
 from edgegait.ops.common import RELU
-from edgegait.ops.gait import GravityFrame, MeanAndRms
+from edgegait.ops.gait import EPSILON, GravityFrame, Rms
 from edgegait.ops.linear import Conv
 from edgegait.ops.movement import Concat
 from edgegait.ops.normalization import UnitLength
 from edgegait.spec import Precision, Windowing
 
-SIZE = 128  # Of the embedding. Whitening takes half of the flash.
-POOLED_LAYERS = 4  # The last layer learns the people of training, and serves only to train the others.
+_POOLED_LAYERS = 4
+SIZE = sum(filters for filters, *_ in LAYERS[:_POOLED_LAYERS])  # Of the embedding.
+_PROJECTED_SIZE = 64  # Only for training.
 _MARGIN_RAD, _LOGIT_SCALE = 0.2, 16
 _MARGIN_RAMP = 1 / 3  # Of the steps.
 _PACE_SPREAD = 0.03
-_SHRINKAGE = 1e-3  # Of the mean variance.
+_SHRINKAGE = 0.01  # Of the mean variance.
 _KEPT_BETWEEN_CLASSES = 0.5  # Of a class's offset, which whitening is not shown.
-_STEADY_S = 8  # What whitening keeps is what stays the same for so long.
 _MOST_WINDOWS = 30_000  # For whitening.
 # A mirror reverses one axis of acceleration, and the other two of rotation. Reversing time reverses all rotation.
 _MIRRORED, _REVERSED = torch.tensor([-1, 1, 1, 1, -1, -1]), torch.tensor([1, 1, 1, -1, -1, -1])
@@ -44,22 +45,47 @@ def _frame(x: Tensor) -> Tensor:
     return torch.stack(GravityFrame.of_axes(axes, partial(torch.mean, dim=1, keepdim=True), torch.sqrt), 1)
 
 
+def _pooled(layers: Iterable[Callable[[Tensor], Tensor]], x: Tensor) -> Tensor:
+    """The RMS over time of every channel of each layer in turn."""
+    parts = []
+    for layer in layers:
+        x = layer(x)
+        parts.append((x.square().mean(2) + EPSILON**2).sqrt())  # At zero, the root has no gradient.
+    return torch.cat(parts, 1)
+
+
 class _Classifier(Network):
     """Its scores are cosines, to a direction for each class."""
 
-    schedule = Schedule(epochs=7, adam_rate=6e-3, muon_rate=0.03, batch_size=64, jitter=0.05, step_limits=(800, 8_000))
+    schedule = Schedule(epochs=20, adam_rate=6e-3, muon_rate=0.03, batch_size=64, jitter=0.05, step_limits=(800, 8_000))
 
     def __init__(self, x: np.ndarray, classes: int) -> None:
         super().__init__()
         frames = _frame(torch.from_numpy(x[:_MOST_WINDOWS]))
         self.centre, self.spread = frames.mean((0, 2))[:, None], frames.std((0, 2))[:, None] + 1e-6
-        self.convolutions, width = convolutions(len(self.centre)), LAYERS[-1][0]
-        self.project = nn.Sequential(nn.Linear(width, width, bias=False), nn.BatchNorm1d(width))
-        self.directions = nn.Parameter(0.1 * torch.randn(_VARIANTS * classes, width))
+        self.convolutions = convolutions(len(self.centre), _POOLED_LAYERS)
+        self.project = nn.Sequential(
+            nn.BatchNorm1d(SIZE, affine=False),
+            nn.Linear(SIZE, _PROJECTED_SIZE, bias=False),
+            nn.BatchNorm1d(_PROJECTED_SIZE),
+        )
+        self.directions = nn.Parameter(0.1 * torch.randn(_VARIANTS * classes, _PROJECTED_SIZE))
+
+    @property
+    def layers(self) -> list[Any]:
+        """Each is a convolution, its normalisation and a ReLU."""
+        return [self.convolutions[first : first + 3] for first in range(0, len(self.convolutions), 3)]
+
+    def prepare(self, x: Tensor) -> Tensor:
+        return (_frame(x) - self.centre) / self.spread
 
     def forward(self, x: Tensor) -> Tensor:
-        features = self.convolutions((_frame(x) - self.centre) / self.spread).mean(2)
-        return functional.normalize(self.project(features)) @ functional.normalize(self.directions).T
+        features = self.project(_pooled(self.layers, self.prepare(x)))
+        return functional.normalize(features) @ functional.normalize(self.directions).T
+
+    def learn(self, batches: Batches, epochs: int | None, title: str) -> None:
+        with whitening(self.convolutions[0], batches, self.schedule.jitter, self.prepare):
+            super().learn(batches, epochs, title)
 
     def loss(self, x: Tensor, y: Tensor, progress: float) -> Tensor:
         """A mirrored or reversed walk is a class of its own, so that a few people stand for more."""
@@ -82,30 +108,23 @@ class Embedding(Network):
     precision = Precision(scales_inputs=True, floats=frozenset({"statistics:Concat1"}))
 
     @torch.no_grad()
-    def __init__(self, trained: Any) -> None:
+    def __init__(self, trained: _Classifier) -> None:
         super().__init__()
-        parts: list[Any] = list(trained.convolutions)
-        self.layers: Any = nn.ModuleList(fuse_conv_bn_eval(*parts[3 * at : 3 * at + 2]) for at in range(POOLED_LAYERS))
+        self.layers: Any = nn.ModuleList(fuse_conv_bn_eval(*layer[:2]) for layer in trained.layers)
         first = self.layers[0]
         first.weight /= trained.spread
         first.bias -= (first.weight * trained.centre).sum((1, 2))
-        self.whiten = nn.Linear(2 * sum(conv.out_channels for conv in parts[: 3 * POOLED_LAYERS : 3]), SIZE)
+        self.whiten = nn.Linear(SIZE, SIZE)
 
     def statistics(self, x: Tensor) -> Tensor:
-        x, parts = _frame(x), []
-        for layer in self.layers:
-            x = layer(x).relu()
-            parts += [x.mean(2), (x * x).mean(2).sqrt()]
-        return torch.cat(parts, 1)
+        return _pooled((nn.Sequential(layer, nn.ReLU()) for layer in self.layers), _frame(x))
 
     def forward(self, x: Tensor) -> Tensor:
         return functional.normalize(self.whiten(self.statistics(x)))
 
     @torch.no_grad()
-    def learn_whitening(self, samples: Samples, windowing: Windowing) -> None:
-        """Of all directions of unit variance, keep those that windows of a recording share without overlapping."""
-        hops = max(1, len(samples) // _MOST_WINDOWS)
-        samples, hop_samples = samples[::hops], hops * windowing.hop_samples
+    def learn_whitening(self, samples: Samples) -> None:
+        samples = samples[:: max(1, len(samples) // _MOST_WINDOWS)]
         values = torch.cat(list(map(self.statistics, torch.from_numpy(samples.x.copy()).split(256)))).double().numpy()
         mean, recording = values.mean(0), samples.arrays["recording"]
         spread = values - mean
@@ -114,14 +133,7 @@ class Embedding(Network):
             if len(np.unique(recording[own])) > 1:  # What a person keeps from session to session is flattened less.
                 spread[own] -= _KEPT_BETWEEN_CLASSES * spread[own].mean(0)
         variances, axes = np.linalg.eigh(np.cov(spread.T))
-        whitening = axes / np.sqrt(variances.clip(0) + _SHRINKAGE * variances.mean())
-        white = (values - mean) @ whitening
-        shared = 1e-3 * white.T @ white  # This decides where recordings are too short to.
-        nearest = -(-windowing.window_samples // hop_samples)
-        for gap in range(nearest, max(nearest, round(_STEADY_S * windowing.rate_hz / hop_samples)) + 1):
-            together = recording[gap:] == recording[:-gap]
-            shared += white[gap:][together].T @ white[:-gap][together]
-        weights = (whitening @ np.linalg.eigh(shared + shared.T)[1][:, -SIZE:]).T
+        weights = (axes / np.sqrt(variances.clip(0) + _SHRINKAGE * variances.mean())) @ axes.T
         self.whiten.weight.copy_(torch.from_numpy(weights))
         self.whiten.bias.copy_(torch.from_numpy(-weights @ mean))
 
@@ -133,7 +145,7 @@ class Embedding(Network):
             weights, bias = layer.weight.detach().permute(0, 2, 1).numpy(), layer.bias.detach().numpy()
             convolution = Conv(layer.stride, layer.dilation, ((0, 0),), bounds=RELU)
             x = Emitter(builder, f"convolution {number}").add(convolution, x, weights, bias)
-            pooled.append(Emitter(builder, f"pool {number}").add(MeanAndRms(), x))
+            pooled.append(Emitter(builder, f"pool {number}").add(Rms(), x))
         x = Emitter(builder, "statistics").add(Concat(0), *pooled)
         x = Emitter(builder, "whitening").dense(x, *(each.detach().numpy() for each in self.whiten.parameters()))
         return builder.finish(Emitter(builder, "embedding").add(UnitLength(), x))
@@ -151,5 +163,5 @@ def fit(samples: Samples, options: Options, windowing: Windowing) -> Embedding:
         batches = Batches(labelled, options.seed, windowing.channels, turned=False, pace_spread=_PACE_SPREAD)
         classifier.learn(batches, options.epochs, f"Training {options.model}")
         embedding = Embedding(classifier).eval()
-        embedding.learn_whitening(labelled, windowing)
+        embedding.learn_whitening(labelled)
     return embedding

@@ -6,10 +6,9 @@ from edgegait.backends.c.kernel import Kernel, kernels_for
 from edgegait.backends.c.unit import Unit
 from edgegait.ir import Node
 from edgegait.ops.conversion import Dequantize, Encode
-from edgegait.ops.gait import EPSILON, GravityFrame, MeanAndRms
+from edgegait.ops.gait import EPSILON, GravityFrame, Rms
 
-_MOST_TUNED_ROWS = 128  # Of values up to 255, in a sum that must fit 16 bits.
-_MOST_ROWS = 1 << 15  # Of their squares, in 32 bits.
+_MOST_ROWS = 1 << 15  # Of squares up to 255², in a sum of 32 bits.
 
 
 @kernels_for(GravityFrame)
@@ -27,26 +26,24 @@ def gravity_frame(frame: Node, encode: Node | None = None) -> Iterator[Kernel]:
     )
 
 
-@kernels_for(MeanAndRms)
-def mean_and_rms(node: Node) -> Iterator[Kernel]:
+@kernels_for(Rms)
+def rms(node: Node) -> Iterator[Kernel]:
     rows, channels = node.inputs[0].shape
     yield Kernel(
         "float",
-        lambda c: c.render("gait.mean_and_rms", rows=rows, channels=channels),
-        cycles=channels * (10 * rows + 30),
-        flash_bytes=90,
+        lambda c: c.render("gait.rms", rows=rows, channels=channels),
+        cycles=channels * (9 * rows + 25),
+        flash_bytes=70,
     )
 
 
-@kernels_for(Dequantize, MeanAndRms)
-def integer_mean_and_rms(dequantize: Node, _: Node) -> Iterator[Kernel]:
+@kernels_for(Dequantize, Rms)
+def integer_rms(dequantize: Node, _: Node) -> Iterator[Kernel]:
     (x,) = dequantize.inputs
     rows, channels = x.shape
 
     def code(c: Unit) -> str:
-        helper = c.use("gait.integer_sums", most_tuned_rows=_MOST_TUNED_ROWS)
-        return c.render("gait.integer_mean_and_rms", sums=helper, rows=rows, channels=channels, quant=x.q)
+        return c.render("gait.integer_rms", rows=rows, channels=channels, quant=x.q)
 
     if channels % 4 == 0 and rows <= _MOST_ROWS:
-        cycles = channels * ((3.5 if rows <= _MOST_TUNED_ROWS else 9) * rows + 45)
-        yield Kernel("integer sums, four channels to a word", code, cycles, 100)
+        yield Kernel("integer sums, four channels to a word", code, channels * (3 * rows + 35), 90)
