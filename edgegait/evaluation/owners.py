@@ -16,6 +16,7 @@ from edgegait.spec import Decision
 _CAUTION = 10  # Where people are few, new ones have been accepted several times as often as those at hand.
 _RULE_OF_THREE = 3  # With no error in n independent trials, the rate is below 3 / n at 95% confidence.
 _FEWEST_PEOPLE, _OWNERS_REJECTED = 4, 0.1
+_TAIL_SHARE = 0.25  # Of impostors' scores. A fit to fewer follows the one pair that is most alike.
 _BISECTIONS = 24
 
 
@@ -94,19 +95,30 @@ def above(impostor_scores: np.ndarray, far: float) -> float:
     return float(np.nextafter(np.float32(np.quantile(impostor_scores, 1 - far, method="higher")), np.float32(np.inf)))
 
 
-def decisions(unseen: Trials, crowd: Trials, people: int, needed: dict[float, int]) -> tuple[Decision, ...]:
+def above_fitted_tail(impostor_scores: np.ndarray, far: float) -> float:
+    """Where an exponential tail, fitted to the highest scores, leaves that share. For scores with no upper bound."""
+    start = np.quantile(impostor_scores, 1 - _TAIL_SHARE)
+    excess = impostor_scores[impostor_scores > start] - start
+    share = len(excess) / len(impostor_scores)
+    return float(start + excess.mean() * math.log(share / far)) if share > far else above(impostor_scores, far)
+
+
+def decisions(
+    unseen: Trials, crowd: Trials, people: int, needed: dict[float, int], fits_tail: bool = False
+) -> tuple[Decision, ...]:
     """One for each false-accept rate, which `needed` gives with the people that could vouch for it.
 
     The impostors of `unseen` are those `people`, who were outside training. `crowd` has everyone at hand.
     """
     scale = max(unseen.gap / 2, 1e-3)
     windows, sequences = (unseen.scores, crowd.scores), (unseen.attempt_scores(scale), crowd.attempt_scores(scale))
+    above_crowd = above_fitted_tail if fits_tail else above
 
     def threshold(far: float, new: np.ndarray, known: np.ndarray) -> float:
         least = above(new[~unseen.genuine], far)
         if people >= needed[far]:
             return least
-        stricter = above(known[~crowd.genuine], far / _CAUTION), metrics.eer_threshold(unseen.genuine, new)
+        stricter = above_crowd(known[~crowd.genuine], far / _CAUTION), metrics.eer_threshold(unseen.genuine, new)
         if people < _FEWEST_PEOPLE:  # So few say next to nothing of strangers, but much of how an owner scores.
             least = max(least, float(np.quantile(new[unseen.genuine], _OWNERS_REJECTED)))
         return float(np.float32(max(least, *stricter)))

@@ -37,5 +37,10 @@ class Options:
         return self.split or ("people" if self.task == "activity" else "session")
 
     @property
+    def has_angular_margin(self) -> bool:
+        """Whether an embedding is trained by gaitnet's own method."""
+        return self.model == "gaitnet" and not self.triplet
+
+    @property
     def suffix(self) -> str:
         return ".skops" if self.model in ESTIMATORS else ".pt"

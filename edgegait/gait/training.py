@@ -111,7 +111,7 @@ def _train_embedding(dataset: Dataset, options: Options, source: DataSource) -> 
     assessment.require_enough_windows(splits, options.seed)
     network: Fitted
     settings: dict[str, int] = {}
-    if options.model == "gaitnet" and not options.triplet:
+    if options.has_angular_margin:
         network = margin.fit(splits.train, options, dataset.windowing)
     else:
         network, settings = embedding.fit(splits, options, dataset.windowing.channels)

@@ -5,6 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+from scipy import stats
 
 import edgegait
 from edgegait.backends import c
@@ -103,6 +104,25 @@ def test_with_few_people_it_is_stricter_and_asks_for_more():
     ]
     assert max(far_of(new, decision)[1] for decision in found) < 0.02
     assert "22 more people" in found[0].basis  # 25 people make 300 pairs.
+
+
+@pytest.mark.parametrize("far", [0.01, 0.001, 0.00001])
+def test_a_fitted_tail_reaches_rates_that_the_scores_are_too_few_to_show(far):
+    scores = stats.laplace(-0.2, 0.1)
+    assert owners.above_fitted_tail(scores.rvs(20_000, 0), far) == pytest.approx(scores.isf(far), abs=0.03)
+
+
+def test_one_pair_who_walk_alike_moves_a_fitted_tail_little():
+    scores = np.random.default_rng(0).laplace(0, 0.1, 10_000)
+    with_pair = np.append(scores, np.full(20, 1.5))
+    assert owners.above(with_pair, 0.001) > 1.5
+    assert owners.above_fitted_tail(with_pair, 0.001) == pytest.approx(
+        owners.above_fitted_tail(scores, 0.001), abs=0.08
+    )
+
+
+def test_scores_with_no_tail_are_all_rejected():
+    assert owners.above_fitted_tail(np.full(50, -8.0), 0.001) > -8
 
 
 @pytest.fixture(scope="module")

@@ -47,7 +47,8 @@ def assess(
     crowd = unseen | trials_among(splits.development, tuple(name for name in SCORERS if name != "bsvm"))
     needed = {far: owners.needed_people(far) for far in sorted({options.far, *_OTHER_RATES})}
     people = len(splits.validation.subjects)
-    table = {name: owners.decisions(unseen[name], crowd[name], people, needed) for name in SCORERS}
+    fits_tail = {"templates"} if options.has_angular_margin else set()
+    table = {name: owners.decisions(unseen[name], crowd[name], people, needed, name in fits_tail) for name in SCORERS}
     enrolment = walking.requirements(dataset, splits.development, table, options.far)
 
     test, tried = embed(splits.test.x), trials_among(splits.test)
