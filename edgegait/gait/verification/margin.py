@@ -108,7 +108,7 @@ class Embedding(Network):
     precision = Precision(scales_inputs=True, floats=frozenset({"statistics:Concat1"}))
 
     @torch.no_grad()
-    def __init__(self, trained: _Classifier) -> None:
+    def __init__(self, trained: Any) -> None:
         super().__init__()
         self.layers: Any = nn.ModuleList(fuse_conv_bn_eval(*layer[:2]) for layer in trained.layers)
         first = self.layers[0]
