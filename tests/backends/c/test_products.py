@@ -130,3 +130,17 @@ def test_recurrent_layers_that_spend_memory(monkeypatch, method):
     inputs = [Quant.of(scale, 7) for scale in (0.2, 0.002)]
     layers = [net.recurrent(op, net.add(Reinterpret(), net.fresh(24, 7), quant=q), 5) for op in ops for q in inputs]
     assert len(re.findall(method, methods(run_both(net.model(*layers), net.samples(5))))) == len(layers)
+
+
+@pytest.mark.parametrize("seed", range(2))
+def test_pointwise_layers_with_few_channels(monkeypatch, seed):
+    each_of(monkeypatch, "a filter at a time", seed)
+    net = Bench(seed, weight_limit=128)
+    shapes = [(8, 1), (7, 3), (5, 9), (1, 131)]
+    layers = [
+        net.conv(net.fresh(*shapes[(channels + seed) % 4], channels), filters, (1, 1), bounds=BOUNDS[channels % 3])
+        for channels in range(1, 11)
+        for filters in (1, 3 + channels % 2 * 14)
+    ]
+    layers += [net.dense(net.fresh(30, 5), 4, scale_count=1, bounds=bounds) for bounds in BOUNDS]
+    assert methods(run_both(net.model(*layers), net.samples(3))).count("a filter at a time") == len(layers)

@@ -250,7 +250,7 @@ class _Triples:
             )
 
         per_tile = self.segments * 9.3 * self.groups.segment_length
-        per_tile += 84 if self.groups.may_be_direct else 74 * self.segments + 12 * self.filters.cycles + 40
+        per_tile += 12 * self.filters.cycles + (48 if self.groups.may_be_direct else 74 * self.segments + 40)
         per_group = passes * (10 * self.length + 55) + self.triples * per_tile
         packing = self.triples * (7.7 * self.length + 12) + 80 * passes + patches.cycles(g, gathered)
         table_words = groups * (self.weight_words + _CONSTANT_WORDS)
