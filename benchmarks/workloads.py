@@ -233,7 +233,7 @@ CASES = {
     "`compile --rate`, a stream: windows of 128 samples": stream,
     "`compile --rate`, an MFCC and a network: 0.2 s of audio": audio,
     "`compile`, XGBoost: 20 rounds of 4 trees": boosting,
-    "`compile --precision int16`: 3 layers": lambda scale: float_network(3 * scale, 200, precision="int16"),
+    "`compile --precision int16`: 1 layer": lambda scale: float_network(scale, 200, precision="int16"),
     "`compile`, where automatic precision raises layers: 2 blocks": raised,
     "`compile`, an embedding with its verifier: 5 minutes of walking": verifier,
     "`enroll`: a minute of walking": enrolment,

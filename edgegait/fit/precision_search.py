@@ -74,7 +74,7 @@ class PrecisionSearch:
         self, start: Version, rounding_samples: np.ndarray | None, may_raise: bool, fits: Callable[[Graph], bool]
     ) -> Version:
         """No repair takes a model past its limits, and none raises precision in one that is already past them."""
-        best = start
+        best, fits = start, cache(fits)
         if not self.is_damaged(best.graph):
             return best
         for _ in range(_MOST_ROUNDS):
@@ -110,7 +110,7 @@ class PrecisionSearch:
 
     def _after(self, before: Version, after: Version, action: str) -> Version:
         for graph in (version.graph for version in (before, after) if version.graph not in self._estimates):
-            self._estimates[graph] = c.estimate(graph)
+            self._estimates[graph] = c.quick_estimate(graph)
         cycles, flash_bytes, _ = np.subtract(self._estimates[after.graph], self._estimates[before.graph]).tolist()
         cause = self._harm(before.graph, 0).description
         repair = Repair(action=action, cause=cause, cycles=cycles, flash_bytes=flash_bytes)

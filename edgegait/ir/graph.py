@@ -228,7 +228,7 @@ class Node:
     inputs: tuple[Tensor, ...]
     output: Tensor
 
-    @property
+    @cached_property
     def activations(self) -> tuple[Tensor, ...]:
         return tuple(tensor for tensor in self.inputs if not tensor.is_constant)
 

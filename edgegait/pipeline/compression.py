@@ -145,7 +145,8 @@ def _allowance(options: Options) -> Allowance:
 def _fits(job: Job, model: Model, graph: Graph) -> bool:
     """By the cost model."""
     room = job.board.room(job.options, model.signature.float_bytes)
-    return max(c.estimate(graph, job.options.optimize or "speed", room).loads(room.limits)) <= 1
+    estimates = (each(graph, job.options.optimize or "speed", room) for each in (c.quick_estimate, c.estimate))
+    return any(max(needs.loads(room.limits)) <= 1 for needs in estimates)
 
 
 def _can_train(model: Model) -> bool:

@@ -26,16 +26,24 @@ def refusals(graph: Graph) -> list[Refusal]:
     ]
 
 
-def _plan(graph: Graph, optimize: str, room: Room) -> Plan:
+def _planner(graph: Graph, optimize: str, room: Room) -> Planner:
     if problems := refusals(graph):
         raise UnsupportedError(*problems)
-    planner = Planner(with_copies(freeing_early(graph)), GOALS[optimize], room.wait_states, room.core)
-    return planner.best(room.limits)
+    return Planner(with_copies(freeing_early(graph)), GOALS[optimize], room.wait_states, room.core)
+
+
+def _plan(graph: Graph, optimize: str, room: Room) -> Plan:
+    return _planner(graph, optimize, room).best(room.limits)
 
 
 def estimate(graph: Graph, optimize: str = "speed", room: Room = UNLIMITED) -> Needs:
     """By the cost model, without writing any code."""
     return _plan(graph, optimize, room).needs
+
+
+def quick_estimate(graph: Graph, optimize: str = "speed", room: Room = UNLIMITED) -> Needs:
+    """Without the search for less RAM, which is most of planning. If this keeps the limits, so does `estimate`."""
+    return _planner(graph, optimize, room).with_ample_ram().needs
 
 
 def generate(model: Model, name: str, optimize: str = "speed", room: Room = UNLIMITED) -> Program:

@@ -43,11 +43,15 @@ class Planner:
             return self.best(reachable)
         return min(plans, key=lambda plan: (plan.needs.overshoot(limits), self._price(plan)))
 
+    def with_ample_ram(self) -> Plan:
+        """The first that `best` tries."""
+        return self._plan(self.goal.flash_weight, math.inf)
+
     def _price(self, plan: Plan) -> float:
         """As a share of the time that the goal gives with unlimited RAM."""
         flash_cycles = self.selector.cycles_per_byte(self.goal.flash_weight) * plan.needs.flash_bytes
         ram_bytes = plan.needs.ram_bytes + self.goal.base_ram_bytes
-        time = (plan.needs.cycles + flash_cycles) / self._plan(self.goal.flash_weight, math.inf).needs.cycles
+        time = (plan.needs.cycles + flash_cycles) / self.with_ample_ram().needs.cycles
         return time + self.goal.ram_weight * math.log(ram_bytes)
 
     def _plans(self, limits: Needs) -> Iterator[Plan]:
