@@ -55,6 +55,11 @@ def trained(model, *arguments, data=MOTIONSENSE):
     return path, json.loads(timing.read_text())
 
 
+def c_report(path):
+    """The report of compiling a model to C with the defaults."""
+    return json.loads(edgegait("compile", path, "--json", "--format", "c", "--out", BUILD / path.stem, check=False)[0])
+
+
 def motionsense_splits():
     """Its windows, labelled by person, with session 3 held out."""
     from edgegait.data.dataset import read_dataset

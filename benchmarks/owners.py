@@ -1,11 +1,10 @@
 """gaitnet's verifier on people who were never in training, in a pocket and on the head; and activities."""
 
-import json
 from dataclasses import replace
 
 import numpy as np
 
-from benchmarks.common import BUILD, CLASSYGLASS, MOTIONSENSE, edgegait, table, trained, write_report
+from benchmarks.common import BUILD, CLASSYGLASS, MOTIONSENSE, c_report, edgegait, table, trained, write_report
 from edgegait import frontends
 from edgegait.backends import c
 from edgegait.compress import ptq
@@ -76,19 +75,16 @@ def folds_table(data, seeds, *options):
     return table(["Seed, fold", *COLUMNS], rows)
 
 
-def compiled(path, *options):
-    output, _ = edgegait("compile", path, "--json", "--format", "c", "--out", BUILD / path.stem, *options, check=False)
-    return json.loads(output)
+def costs(data):
+    path, seconds = embedding(data, 0, 0)
+    owner, verifier = load_splits(frontends.load(path)).test.subjects[0], path.with_suffix(".egm")
+    edgegait("enroll", path, "--data", data, "--subject", owner, "--out", verifier)
+    report = c_report(verifier)
+    return [report["cycles"], report["flash_bytes"], report["ram_bytes"], f"{seconds:.0f}"]
 
 
 def costs_table():
-    path, seconds = embedding(MOTIONSENSE, 0, 0)
-    owner, verifier = load_splits(frontends.load(path)).test.subjects[0], path.with_suffix(".egm")
-    edgegait("enroll", path, "--data", MOTIONSENSE, "--subject", owner, "--out", verifier)
-    rows = []
-    for title, options in ("The defaults", ()), ("`--max-flash 64KiB`", ("--max-flash", "64KiB")):
-        report = compiled(verifier, *options)
-        rows.append([title, report["cycles"], report["flash_bytes"], report["ram_bytes"], f"{seconds:.0f}"])
+    rows = [["In a pocket", *costs(MOTIONSENSE)], ["On the head", *costs(CLASSYGLASS)]]
     return table(["", "Cycles", "Flash, B", "RAM, B", "Training, processor seconds"], rows)
 
 
@@ -128,8 +124,8 @@ equal to the C. Everyone in a fold tries to pass as everyone else, and the walki
 `NAME_decide`'s, and "Windows" is how many an owner's attempt takes.
 
 The outline of the method, and the factor of ten in a cautious threshold, come from a prototype that was scored on these
-test people, so the figures are somewhat optimistic. Its other settings were chosen on each fold's validation people,
-without the windows that are tested here. Those people are tested in other folds.
+test people, so the figures are somewhat optimistic. Its other settings were chosen on people that each fold does not
+test, and scored without the windows that are tested here. Those people are tested in other folds.
 
 ## In a pocket
 
@@ -153,7 +149,7 @@ With `--window 4 --hop 50`:
 
 {folds_table(CLASSYGLASS, (0,), *LONG)}
 
-The cautious threshold is much stricter here than the stated rate needs. A higher `--far` lets more owners in.
+Ten people cannot vouch for 1%, so the threshold is a cautious one. A higher `--far` lets more owners in.
 
 Identifying all 61 people, with `--task identify` and windows of 2 s:
 
@@ -161,7 +157,8 @@ Identifying all 61 people, with `--task identify` and windows of 2 s:
 
 ## Cost
 
-Of a MotionSense verifier's `NAME_predict` on `nano33ble`, with the scorer and the walking test, in the emulator.
+Of the first fold's verifier: `NAME_predict` on `nano33ble` with the defaults, with the scorer and the walking test, in
+the emulator. On the head, training keeps some layers in int16 or float, and which ones differs from fold to fold.
 
 {costs_table()}
 

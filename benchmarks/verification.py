@@ -1,22 +1,21 @@
 """M-GaitFormer's Table 1 on MotionSense, over folds of unseen people, with gaitnet and the cost on the chip."""
 
-import json
-from functools import partial
 from statistics import fmean
 
 import numpy as np
 
-from benchmarks.common import BUILD, MOTIONSENSE, ROOT, edgegait, table, trained, write_report
+from benchmarks.common import BUILD, MOTIONSENSE, ROOT, c_report, table, trained, write_report
 from edgegait import frontends
 from edgegait.compress import ptq
 from edgegait.data.dataset import read_dataset
 from edgegait.data.plots import picture
 from edgegait.data.splits import by_people
-from edgegait.gait.evaluation import Verification
+from edgegait.evaluation import metrics
 from edgegait.gait.options import FOLDS, Options
 from edgegait.gait.plots import det_figure
 from edgegait.gait.training import train
-from edgegait.gait.verification.assessment import assess
+from edgegait.gait.verification.protocol import across_sessions, attempt, random_halves
+from edgegait.gait.verification.scorers import impostor_windows
 from edgegait.ir import evaluate
 
 EPOCHS = 12
@@ -35,13 +34,6 @@ SCORER_TITLES = ("Euclidean distance", "One-class SVM", "Binary SVM")
 PROTOCOLS = {"random_halves": "Random halves", "across_sessions": "Across sessions"}
 
 
-def cached(path, compute):
-    """Delete build/ to measure again."""
-    if not path.exists():
-        path.write_text(compute(), encoding="utf-8")
-    return path.read_text(encoding="utf-8")
-
-
 def model_path(row, fold):
     model, ablation = ROWS[row]
     return BUILD / f"verify-{model}-{ablation or 'whole'}-{fold}.pt"
@@ -52,24 +44,18 @@ def in_float(dataset, row, fold):
     result = train(dataset, Options(model, "verify", epochs=EPOCHS, ablation=ablation, fold=fold, triplet=True))
     if fold == 0 or ablation is None:
         result.save(model_path(row, fold))
-    return result.evaluation.verification.model_dump_json()
+    return result.evaluation.verification
 
 
-def in_int8(dataset, row, fold):
-    model = frontends.load(model_path(row, fold))
+def eers_in_int8(dataset, row, fold):
+    """[protocol, scorer]. No threshold is needed, so most of the windows are not."""
+    model, splits = frontends.load(model_path(row, fold)), by_people(dataset.windows, (), fold, seed=0)
     graph = ptq.quantize(model.graph, model.calibration.ranges, model.calibration.precision)
-    splits = by_people(dataset.windows, (), fold, seed=0)
-    return assess(partial(evaluate, graph), dataset, splits, Options(ROWS[row][0]))[1].model_dump_json()
-
-
-def over_folds(measure, dataset, row):
-    paths = (model_path(row, fold).with_suffix(f".{measure.__name__}.json") for fold in range(FOLDS))
-    texts = (cached(path, partial(measure, dataset, row, fold)) for fold, path in enumerate(paths))
-    return list(map(Verification.model_validate_json, texts))
-
-
-def compiled(path):
-    return json.loads(edgegait("compile", path, "--json", "--format", "c", "--out", BUILD / path.stem, check=False)[0])
+    test = evaluate(graph, splits.test.x)
+    impostors = evaluate(graph, impostor_windows(splits.train.x, dataset.windowing.channels))
+    protocols = random_halves(splits.test, 0), across_sessions(splits.test, 0)[0]
+    attempts = [[attempt(scorer, trials, test, impostors) for scorer in SCORERS] for trials in protocols]
+    return [[100 * metrics.eer(each.genuine, each.scores) for each in by_scorer] for by_scorer in attempts]
 
 
 def cost(report):
@@ -97,8 +83,9 @@ def table_1(measured, protocol):
     return table(["Feature extractor", *SCORER_TITLES, "Binary SVM, a threshold for each user"], rows)
 
 
-def eer_losses(in_float, in_int8):
-    return {p: [mean_eer(in_int8, p, s) - mean_eer(in_float, p, s) for s in SCORERS] for p in PROTOCOLS}
+def eer_losses(dataset, row, folds):
+    in_int8 = np.mean([eers_in_int8(dataset, row, fold) for fold in range(FOLDS)], 0)
+    return {p: eers - [mean_eer(folds, p, s) for s in SCORERS] for p, eers in zip(PROTOCOLS, in_int8, strict=True)}
 
 
 def det_picture(measured):
@@ -125,7 +112,7 @@ def det_picture(measured):
 
 def overview(best_eer, eer_loss):
     path, seconds = trained("gaitformer-small")
-    small, full = compiled(path), compiled(trained("gaitformer", "--activity", "jog", "--epochs", 1)[0])
+    small, full = c_report(path), c_report(trained("gaitformer", "--activity", "jog", "--epochs", 1)[0])
     f1 = small["accuracy"]
     rows = [
         ["`gaitformer-small`: flash, bytes", small["flash_bytes"]],
@@ -144,14 +131,14 @@ def overview(best_eer, eer_loss):
 def main():
     BUILD.mkdir(parents=True, exist_ok=True)
     dataset = read_dataset(MOTIONSENSE)
-    measured = {row: over_folds(in_float, dataset, row) for row in ROWS}
-    losses = {row: eer_losses(measured[row], over_folds(in_int8, dataset, row)) for row in (SMALL, GAITNET)}
+    measured = {row: [in_float(dataset, row, fold) for fold in range(FOLDS)] for row in ROWS}
+    losses = {row: eer_losses(dataset, row, measured[row]) for row in (SMALL, GAITNET)}
     loss_rows = [
         [row, PROTOCOLS[p], *(f"{x:+.2f}" for x in each[p])] for row, each in losses.items() for p in PROTOCOLS
     ]
     worst_loss = max(map(max, losses[SMALL].values()))
     summary, full_cost = overview(mean_eer(measured[SMALL], "random_halves", "bsvm"), worst_loss)
-    costs = [[row, *cost(compiled(model_path(row, 0)))] for row in ROWS]
+    costs = [[row, *cost(c_report(model_path(row, 0)))] for row in ROWS]
     write_report(
         "verification",
         f"""

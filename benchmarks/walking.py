@@ -53,14 +53,17 @@ def recorded(windowing, held_out):
 
 
 @cache
-def simulated(windowing, held_out):
-    rng, shape = np.random.default_rng(int(held_out)), (SIMULATED_WINDOWS, windowing.window_samples)
+def _motions(samples, rate_hz, held_out):
+    rng = np.random.default_rng(int(held_out))
     return {
-        kind.__name__.replace("_", " ").capitalize(): kind(rng, *shape, windowing.rate_hz)[
-            ..., : len(windowing.channels)
-        ]
+        kind.__name__.replace("_", " ").capitalize(): kind(rng, SIMULATED_WINDOWS, samples, rate_hz)
         for kind in motions.KINDS
     }
+
+
+def simulated(windowing, held_out):
+    found = _motions(windowing.window_samples, windowing.rate_hz, held_out)
+    return {name: x[..., : len(windowing.channels)] for name, x in found.items()}
 
 
 def fit(channels):
