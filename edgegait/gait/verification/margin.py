@@ -133,7 +133,8 @@ class Embedding(Network):
             if len(np.unique(recording[own])) > 1:  # What a person keeps from session to session is flattened less.
                 spread[own] -= _KEPT_BETWEEN_CLASSES * spread[own].mean(0)
         variances, axes = np.linalg.eigh(np.cov(spread.T))
-        weights = (axes / np.sqrt(variances.clip(0) + _SHRINKAGE * variances.mean())) @ axes.T
+        # Not turned back to the channels: a large diagonal would leave the other weights few steps of int8.
+        weights = (axes / np.sqrt(variances.clip(0) + _SHRINKAGE * variances.mean())).T
         self.whiten.weight.copy_(torch.from_numpy(weights))
         self.whiten.bias.copy_(torch.from_numpy(-weights @ mean))
 
