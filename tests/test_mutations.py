@@ -69,3 +69,14 @@ def test_text_that_is_no_unicode_is_refused(whole, tmp_path):
     np.savez(tmp_path / "x.npz", x=np.zeros((40, 12, 3)), y=np.full(40, 0x7F000041, np.uint32).view("U1"))
     result = cli("compile", whole / "net.onnx", "--data", tmp_path / "x.npz", "--out", tmp_path / "out")
     assert result.exit_code == 2 and "not an .npz file of plain arrays" in result.output
+
+
+@pytest.mark.filterwarnings("ignore::RuntimeWarning")
+def test_a_model_that_overflows_is_not_called_a_fault_of_the_compiler(whole, tmp_path):
+    proto = onnx.load(whole / "plain.onnx")
+    weights = proto.graph.initializer[0]
+    huge = np.sign(onnx.numpy_helper.to_array(weights)) * np.float32(3e38)
+    weights.CopyFrom(onnx.numpy_helper.from_array(huge, weights.name))
+    onnx.save(proto, tmp_path / "huge.onnx")
+    result = cli("compile", tmp_path / "huge.onnx", "--quant", "none", "--out", tmp_path / "out")
+    assert result.exit_code == 2 and "the model itself gives NaN or infinity" in result.output

@@ -3,7 +3,6 @@
 import io
 import re
 import zipfile
-import zlib
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -38,7 +37,9 @@ def read_arrays(path: Path) -> dict[str, np.ndarray]:
             return {name.lower().removesuffix("_train"): _checked(archive[name]) for name in names}
     except OSError as error:
         raise InputError(f"cannot read {path}: {error.strerror or error}") from error
-    except (zipfile.BadZipFile, zlib.error, KeyError, ValueError, EOFError, MemoryError) as error:
+    except InputError:
+        raise
+    except Exception as error:  # NumPy parses each header as Python, and meets damage with errors of every class.
         raise InputError(f"{path} is not an .npz file of plain arrays: {error}") from error
 
 

@@ -52,6 +52,9 @@ def check_graph(graph: Graph) -> None:
     check_node_count(len(graph.nodes))
     for tensor in graph.sources:
         check_shape("the input", tensor.shape)
+    for each in graph.feedback:
+        if np.isnan(each.initial).any():
+            raise InputError(f"the state {each.tensor.name} starts as NaN")
     for node in graph.nodes:
         check_shape(node.name, node.output.shape)
         for tensor in node.activations:

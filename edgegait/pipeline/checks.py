@@ -1,5 +1,8 @@
 """Comparing whole models: the source with its graph, and the deployed C with both."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+
 import numpy as np
 
 from edgegait.device import host
@@ -17,20 +20,28 @@ from edgegait.report.record import Accuracy
 _RESHAPED = Allowance(drift=0.05, error=None)  # For a model that its user asked to have made smaller.
 
 
+def _some_inputs(given: Given) -> np.ndarray:
+    model = given.model
+    return probes.some(model.graph, given.splits.train.x) if given.splits else probes.probes(model, None)
+
+
+@contextmanager
+def explaining_overflow(given: Given) -> Iterator[None]:
+    """Past an overflow, the order of a sum decides between a number, infinity and NaN, so any check may fail."""
+    try:
+        yield
+    except CheckError as error:
+        if np.isfinite(given.model.source(_some_inputs(given))).all():
+            raise
+        raise InputError(f"the model itself gives NaN or infinity, so it cannot be checked: {error}") from error
+
+
 def source_equals_graph(given: Given) -> None:
     """The model in its own runtime, against the imported graph after the exact passes."""
     model = given.model
     if model.has_own_runtime:
-        x = probes.some(model.graph, given.splits.train.x) if given.splits else probes.probes(model, None)
-        problem = f"the imported graph differs from the {model.origin} model"
-        outputs = model.source(x)
-        try:
-            require_agreement(model.graph, x, outputs, problem, model.source_rounds_alike)
-        except CheckError as error:
-            if np.isfinite(outputs).all():
-                raise
-            # Past an overflow, the order of a sum decides between a number, infinity and NaN.
-            raise InputError(f"the model itself gives NaN or infinity, so it cannot be checked: {error}") from error
+        x, problem = _some_inputs(given), f"the imported graph differs from the {model.origin} model"
+        require_agreement(model.graph, x, model.source(x), problem, model.source_rounds_alike)
 
 
 def accuracy(job: Job, given: Given, deployment: Deployment) -> Accuracy | None:

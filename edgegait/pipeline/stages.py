@@ -55,7 +55,8 @@ def build(source: Any, options: Options) -> Build:
     try:
         with sharing_a_child():
             given = _load(source, options)
-            report, files = _compile(job, given)
+            with checks.explaining_overflow(given):
+                report, files = _compile(job, given)
     except UnsupportedError as error:
         report, files = reporting.unsupported(job, given, error.refusals), {}
     files |= reporting.renderings(report)

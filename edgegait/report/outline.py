@@ -38,7 +38,7 @@ def subtitle(report: Report) -> str:
         and "{} in, {} out".format(
             *(" + ".join(words.shape(p.shape) for p in side) for side in (model.inputs, model.outputs))
         ),
-        report.state_bytes and f"{words.size(report.state_bytes)} of state",
+        not report.streaming and report.state_bytes and f"{words.size(report.state_bytes)} of state",
         model.macs and f"{words.count(model.macs)} MACs",
     ]
     return " · ".join(fact for fact in facts if isinstance(fact, str) and fact)

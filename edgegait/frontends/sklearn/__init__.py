@@ -53,8 +53,14 @@ def load(source: Path | Any, *, trust: bool = False, detects: bool = False) -> M
     if boosting.library_of(final):
         booster = boosting.of_estimator(final)
         notes, origin = [*notes, *booster.all_notes], booster.library
-    source = partial(scores, estimator, detects=detects)
-    model = Model(graph, source, origin, spec, path, estimator, tuple(notes), is_classical=True)
+
+    def own_scores(x: np.ndarray) -> np.ndarray:
+        try:
+            return scores(estimator, x, detects=detects)
+        except AttributeError as error:  # It may lack what only its own methods read.
+            raise archive.unreadable(path or "the estimator", error, version) from error
+
+    model = Model(graph, own_scores, origin, spec, path, estimator, tuple(notes), is_classical=True)
     return archive.with_stored_calibration(model)
 
 

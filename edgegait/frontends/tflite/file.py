@@ -165,7 +165,9 @@ def _slot(index: int, tensor: Any, stored: memoryview) -> Slot:
     parameters = tensor.quantization
     if "int" not in dtype or parameters is None or parameters.scale is None or not len(parameters.scale):
         return slot
-    return _with_quantization(slot, parameters.scale, set(_integers(parameters.zeroPoint)) or {0}, parameters)
+    if not (zero_points := set(_integers(parameters.zeroPoint))):
+        raise InputError(f"tensor {name} has a scale but no zero point, and TFLite Micro would ignore the scale")
+    return _with_quantization(slot, parameters.scale, zero_points, parameters)
 
 
 def _with_quantization(slot: Slot, scales: np.ndarray, zero_points: set[int], parameters: Any) -> Slot:
