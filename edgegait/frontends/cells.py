@@ -14,6 +14,7 @@ from edgegait.ir import Builder, Node, Op, Shape, Tensor
 from edgegait.ops.activations import Clamp, Sigmoid, Tanh
 from edgegait.ops.arithmetic import Add, Binary, Multiply, Subtract
 from edgegait.ops.common import require
+from edgegait.ops.comparison import Compare
 from edgegait.ops.linear import Dense
 from edgegait.ops.movement import Concat
 from edgegait.passes.repeats import in_step
@@ -90,15 +91,17 @@ class Steps:
         emit, given, count = self.emit, self.given, self.given.x.shape[0]
         limits.check_node_count(len(emit.builder.producer) + 6 * GATES[self.op.kind] * count)
         fed = emit.add(Dense(), given.x, given.weights, given.bias)
+        counted = None if given.mask.is_constant else emit.binary(Compare("<"), 0.5, given.mask)
         advance = {"Lstm": self.lstm, "Gru": self.gru, "Rnn": self.rnn}[self.op.kind]
         state, cell, rows = _known(given.state), _known(given.cell), dict[int, Tensor]()
         for time in range(count)[:: -1 if self.op.reverse else 1]:
             if rows:  # The first step may start from constants, and so have fewer nodes.
                 self.emit = Emitter(emit.builder, emit.name, in_step(self.node.output.name, time))
             new_state, new_cell = advance(self.row(fed, time), state, cell)
-            if not given.mask.is_constant:
-                taken = self.emit.take(given.mask, 0, [time])
-                new_state, new_cell = self.mixed(taken, new_state, state), self.mixed(taken, new_cell, cell)
+            if counted:
+                taken = self.emit.take(counted, 0, [time])
+                new_state = self.emit.where(taken, new_state, state)
+                new_cell = self.emit.where(taken, new_cell, cell) if self.op.kind == "Lstm" else cell
             state, cell = new_state, new_cell
             rows[time] = self.emit.reshape(state, (1, -1))
         return emit.add(Concat(0), *(rows[time] for time in range(count))), state, cell
