@@ -71,7 +71,7 @@ class Tensor:
     quant: Quant | None = None
     data: np.ndarray | None = None
 
-    @property
+    @cached_property
     def size(self) -> int:
         return math.prod(self.shape)
 
@@ -80,7 +80,7 @@ class Tensor:
         """How many channels it has."""
         return self.shape[-1] if self.shape else 1
 
-    @property
+    @cached_property
     def size_bytes(self) -> int:
         return self.size * np.dtype(self.dtype).itemsize
 
@@ -232,7 +232,7 @@ class Node:
     def activations(self) -> tuple[Tensor, ...]:
         return tuple(tensor for tensor in self.inputs if not tensor.is_constant)
 
-    @property
+    @cached_property
     def is_quantized(self) -> bool:
         return any(tensor.quant for tensor in (*self.activations, self.output))
 
@@ -318,7 +318,7 @@ class Graph:
         """The activations that outlast a call."""
         return (*self.outputs, *(each.next for each in self.feedback))
 
-    @property
+    @cached_property
     def activations(self) -> tuple[Tensor, ...]:
         return (*self.sources, *self.producer)
 

@@ -5,7 +5,7 @@ from dataclasses import replace
 from edgegait.backends.c import functions, interface, memory_check, state
 from edgegait.backends.c.edges import with_copies
 from edgegait.backends.c.goals import GOALS, UNLIMITED, Needs, Room
-from edgegait.backends.c.kernel import candidates
+from edgegait.backends.c.kernel import offers
 from edgegait.backends.c.ordering import freeing_early
 from edgegait.backends.c.planning import Plan, Planner
 from edgegait.backends.c.program import Program
@@ -22,7 +22,7 @@ def refusals(graph: Graph) -> list[Refusal]:
     return [
         Refusal(node.name, node.op.title, f"there is no C kernel for it in {node.inputs[0].dtype}")
         for node in graph.nodes
-        if not node.op.aliases_input and not candidates((node,))
+        if not node.op.aliases_input and not any(offers((node,)))
     ]
 
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from bisect import insort
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Collection, Iterable, Iterator
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -78,7 +78,8 @@ def kernels_for(*pattern: type[Op], dtypes: Collection[str] = ("int8",)) -> Call
     return register
 
 
-def candidates(nodes: tuple[Node, ...], core: Core = CORTEX_M4) -> list[Kernel]:
+def offers(nodes: tuple[Node, ...]) -> Iterator[Kernel]:
+    """For any core. Each is made only when it is reached."""
     import_all("edgegait.backends.c.kernels")
     ops = [node.op for node in nodes]
     types = {tensor.dtype for node in nodes for tensor in (*node.activations, node.output) if tensor.quant}
@@ -87,7 +88,11 @@ def candidates(nodes: tuple[Node, ...], core: Core = CORTEX_M4) -> list[Kernel]:
         for pattern, provider, dtypes in _PROVIDERS
         if len(pattern) == len(ops) and all(map(isinstance, ops, pattern)) and types.issubset(dtypes)
     )
-    offered = [kernel for provider in matching for kernel in provider(*nodes)]
+    return (kernel for provider in matching for kernel in provider(*nodes))
+
+
+def candidates(nodes: tuple[Node, ...], core: Core = CORTEX_M4) -> list[Kernel]:
+    offered = list(offers(nodes))
     if len(nodes) > 1 and "dsp" in core.instruction_sets:  # Apart, the nodes may have tuned kernels.
         offered = [kernel for kernel in offered if not kernel.is_fallback]
     runnable = [kernel for kernel in offered if kernel.needs <= core.instruction_sets]

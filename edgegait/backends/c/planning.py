@@ -33,6 +33,7 @@ class Planner:
         self.graph, self.goal, self.storage = graph, goal, Storage(graph)
         self.selector = Selector(graph, self.storage, wait_states, core)
         self._plan = cache(self._lay_out)
+        self._layout = cache(lambda steps: memory.plan(list(steps), self.storage))  # Many budgets give the same steps.
 
     def best(self, limits: Needs) -> Plan:
         """A limit that no plan comes near is ignored. Otherwise, if no plan keeps the limits, this is the nearest."""
@@ -89,7 +90,7 @@ class Planner:
     def _lay_out(self, flash_weight: float, budget_bytes: float) -> Plan:
         cycles_per_byte = self.selector.cycles_per_byte(flash_weight)
         steps = self.selector.select(budget_bytes, cycles_per_byte)
-        layout = memory.plan(steps, self.storage)
+        layout = self._layout(tuple(steps))
         cycles, flash_bytes = map(sum, zip(*(self.selector.cost(step, cycles_per_byte) for step in steps), strict=True))
         ram_bytes = layout.arena_bytes + _STACK_BYTES + state.size_bytes(state.fields(self.graph, self.storage, steps))
         needs = Needs(round(cycles), round(flash_bytes) + 20 * len(steps) + 100, ram_bytes)

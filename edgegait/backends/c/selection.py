@@ -35,9 +35,11 @@ class Selector:
         self._alike = Counter(map(_form, self.nodes))
         self._kernels = cache(lambda nodes: candidates(nodes, core))
         self._whole = cache(lambda nodes: [Schedule.single(nodes, kernel) for kernel in self._kernels(nodes)])
+        self._is_chain = cache(partial(storage.is_chain, graph=graph))
         self._crops = Crops(core)
         self._in_strips = cache(self._cut)
         self._peak_bytes = cache(storage.peak_bytes)
+        self.cost = cache(self._cost)
         self._price = cache(self._in_cycles)
 
     def cycles_per_byte(self, flash_weight: float) -> float:
@@ -46,7 +48,7 @@ class Selector:
         cycles = self.graph.macs + 10 * sum(node.output.size for node in self.nodes)
         return flash_weight * max(cycles / (code_bytes + table_bytes), min(cycles / code_bytes, _LEAST_CYCLES_PER_BYTE))
 
-    def cost(self, step: Schedule, cycles_per_byte: float) -> tuple[float, float]:
+    def _cost(self, step: Schedule, cycles_per_byte: float) -> tuple[float, float]:
         """Cycles with the waits for flash, and flash bytes. Alike layers share some of their code."""
         loop_cycles, unrolled_bytes = step.unrolling(cycles_per_byte)
         table_bytes = min(step.flash_bytes, step.table_bytes)
@@ -60,8 +62,6 @@ class Selector:
         """Steps that cover all nodes. They exceed the budget only where meeting it is impossible."""
 
         def price(step: Schedule) -> float:
-            if any(map(self._assumes_alignment, step.calls)):
-                return math.inf
             excess_bytes = max(0, self._peak_bytes(step) - budget_bytes)
             return self._price(step, cycles_per_byte) + _CYCLES_PER_EXCESS_BYTE * excess_bytes
 
@@ -72,7 +72,7 @@ class Selector:
             totals = []
             for start in range(max(0, stop - LONGEST_STEP_NODES), stop):
                 nodes = tuple(self.nodes[start:stop])
-                if self.storage.is_chain(nodes, self.graph):
+                if self._is_chain(nodes):
                     options = list(self._whole(nodes))
                     if any(is_tight[start:stop]) and all(map(can_be_cut, nodes)):
                         options += self._strip_options(nodes, budget_bytes, cycles_per_byte)
@@ -90,6 +90,8 @@ class Selector:
         return not call.kernel.takes_unaligned and any(pointer in self.storage.inputs for pointer in pointers)
 
     def _in_cycles(self, step: Schedule, cycles_per_byte: float) -> float:
+        if any(map(self._assumes_alignment, step.calls)):
+            return math.inf
         cycles, flash_bytes = self.cost(step, cycles_per_byte)
         return cycles + cycles_per_byte * flash_bytes
 

@@ -111,6 +111,7 @@ def _filters(op: Linear, x: Quant, weights: Tensor, bias: Tensor, y: Quant) -> F
     return Filters.of(x, weights, bias.values, op.rescale(node), y.zero_point, integer_bounds(op.bounds, y))
 
 
+@lru_cache(maxsize=64)  # The steps of a recurrent layer that is written out all ask alike.
 def best_tiles(g: Geometry, filters: Filters, pool: int = 1) -> list[Tile]:
     """The fastest few and the smallest, of each way to widen the weights."""
     tiles, best = sorted(Tile.choices(g, filters, pool), key=lambda tile: tile.cycles), []
