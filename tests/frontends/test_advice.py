@@ -2,7 +2,8 @@
 
 The tables in `advice/` hold the cases, each under a pattern for its message. A case is given the way to go: 0 for the
 refused model, 1 for the advice followed and, where the pattern quotes an "or", 2 for the other choice. It returns the
-model, perhaps with options.
+model, perhaps with options. Where advice needs other software, such as Keras 2, Vela or an upgrade, a case writes the
+file that this would give.
 """
 
 import inspect
@@ -10,16 +11,20 @@ import re
 import tomllib
 from pathlib import Path
 
+import numpy as np
 import onnx
 import pytest
+import torch
 
 from edgegait import frontends
 from edgegait.backends import c
 from edgegait.errors import EdgegaitError, InputError
 from edgegait.frontends.messages import quietly
+from edgegait.ir import evaluate
+from edgegait.passes import optimize
 from tests.frontends import test_tflite_converter as converter
 from tests.frontends.advice.in_source import advice_in, all_advice
-from tests.frontends.support import assert_means, samples
+from tests.frontends.support import samples
 
 FAMILIES = "onnx", "pytorch", "keras", "tflite", "estimators"
 TABLES = [pytest.importorskip(f"tests.frontends.advice.of_{name}", exc_type=ImportError) for name in FAMILIES]
@@ -33,6 +38,7 @@ def written(name, content):
 
 
 def loaded(case, way):
+    torch.manual_seed(0)
     with quietly():
         made = case(way)
     source, options = made if isinstance(made, tuple) else (made, {})
@@ -52,7 +58,9 @@ def test_following_advice_gives_a_model_that_compiles(pattern, tmp_path, monkeyp
     for way in (1, 2) if " or " in pattern else (1,):
         model = loaded(CASES[pattern], way)
         x = abs(samples(model.graph.zeros().shape[1:])) % 2  # Some inputs are indices.
-        assert not c.refusals(assert_means(model, x, model.source(x)))
+        graph, tolerance = optimize(model.graph), 1e-4 if model.source_rounds_alike else 0.05
+        np.testing.assert_allclose(evaluate(graph, x).ravel(), model.source(x).ravel(), 1e-4, tolerance)
+        assert not c.refusals(graph)
 
 
 def test_the_extra_that_is_named_brings_tensorflow(tmp_path, monkeypatch):

@@ -9,6 +9,7 @@ from edgegait.backends.tflite.flat import schema
 from edgegait.ir import Quant
 from tests.frontends.test_tflite_converter import traced
 from tests.frontends.tflite_files import SAME, Maker, _subgraph, detector
+from tests.signal_files import _File
 
 
 def made(compute, is_int8=False):
@@ -24,6 +25,13 @@ def custom(name):
     model.operatorCodes[-1].customCode, builder = name, flatbuffers.Builder()
     builder.Finish(model.Pack(builder), b"TFL3")
     return bytes(builder.Output())
+
+
+def spectrum(before=None, after=None):
+    first = (file := _File()).tensor("int16", 16)
+    x = file.add(before, [first], file.tensor("int16", 16)) if before else first
+    x = file.add("Rfft", [x], file.tensor("int16", 18), T=7, fft_length=16)
+    return file.content(first, file.add(after, [x], file.tensor("int16", 16)) if after else x)
 
 
 def history():
@@ -87,8 +95,10 @@ CASES = {
     "compile the file as it was before it was compressed": lambda way: plain() if way else custom("TFLM_DECODE"),
     "keep the history in a tf.Variable": lambda way: history() if way else custom("CIRCULAR_BUFFER"),
     "keep the past samples in a tf.Variable": lambda way: history() if way else custom("SignalDelay"),
-    "end the model at its spectrum": lambda way: plain() if way else custom("SignalIrfft"),
-    "leave it out: --front-end and --hop gather the frames": lambda way: plain() if way else custom("SignalFramer"),
+    "end the model at its spectrum": lambda way: spectrum() if way else spectrum(after="Irfft"),
+    "leave it out: --front-end and --hop gather the frames": lambda way: (
+        spectrum() if way else spectrum(before="Framer")
+    ),
     "model that this file was made from": lambda way: (
         keras.Sequential([keras.Input((4,)), keras.layers.Dense(2, "tanh")]) if way else made(fused_tanh)
     ),
