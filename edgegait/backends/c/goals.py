@@ -19,7 +19,7 @@ class Goal:
 
 
 GOALS = {
-    "fastest": Goal(flash_weight=0.004, ram_weight=0.004, base_ram_bytes=32_000),
+    "fastest": Goal(flash_weight=0.05, ram_weight=0.004, base_ram_bytes=32_000),
     "speed": Goal(flash_weight=0.3, ram_weight=0.65, base_ram_bytes=32_000),
     "size": Goal(flash_weight=4, ram_weight=2, base_ram_bytes=1000),
 }

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import accumulate
 
 LOW_REGISTERS = tuple(f"r{number}" for number in range(8))  # Loads and stores that use only these take two bytes.
@@ -14,6 +14,8 @@ FLOAT_REGISTER_COUNT, _FIRST_SAVED_FLOAT = 32, 16
 # A loop counts in a register only if that leaves this many spare for grouping loads.
 _SPARE_IN_INNER_LOOP, _SPARE_IN_OUTER_LOOP = 2, 4
 _STACK_COUNTER_CYCLES = 2
+_MOST_STEP_BYTES = 255  # Of a store that moves its base, and of a negative offset.
+_MOST_WIDENED = 8  # A negative offset needs a 32-bit instruction, so few are worth one cycle.
 
 
 class Register:
@@ -30,6 +32,7 @@ class Address:
     offset: int = 0
     index: Register | None = None  # Takes the offset's place.
     index_shift: int = 0
+    then_bytes: int = 0  # By which the base moves afterwards. There is then no offset.
 
 
 Operand = Register | Address | int | str
@@ -197,6 +200,43 @@ def _group_loads(code: list[Instruction], arguments: list[Register]) -> list[Ins
     return grouped
 
 
+def _merge_step(code: list[Instruction], base: Register, step_bytes: int) -> bool:
+    """Let a store through `base`, near the end of the code, also move it."""
+    later: dict[int, Instruction] = {}
+    for position in reversed(range(len(code))):
+        instruction = code[position]
+        if instruction.ends_block or len(later) > _MOST_WIDENED:
+            break
+        if base not in instruction.registers:
+            continue
+        value, address = (*instruction.operands, None)[:2]
+        is_plain = isinstance(address, Address) and not (address.index or address.then_bytes) and value is not base
+        if not is_plain or instruction.mnemonic.startswith("v"):
+            break
+        assert isinstance(address, Address) and value is not None
+        if instruction.is_store and not address.offset:
+            later[position] = Instruction(instruction.mnemonic, (value, replace(address, then_bytes=step_bytes)))
+            for place, changed in later.items():
+                code[place] = changed
+            return True
+        if address.offset - step_bytes < -_MOST_STEP_BYTES:
+            break
+        later[position] = Instruction(instruction.mnemonic, (value, Address(base, address.offset - step_bytes)))
+    return False
+
+
+def _merge_steps(code: list[Instruction]) -> list[Instruction]:
+    """Drop the additions to pointers that a store can make."""
+    merged: list[Instruction] = []
+    for instruction in code:
+        match instruction:
+            case Instruction("add", (Register() as target, source, int(step_bytes))) if source is target:
+                if 0 < step_bytes <= _MOST_STEP_BYTES and _merge_step(merged, target, step_bytes):
+                    continue
+        merged.append(instruction)
+    return merged
+
+
 def _assign(code: list[Instruction], arguments: list[Register]) -> dict[Register, str]:
     lives = _lifetimes(code, arguments)
     near_memory = {
@@ -226,14 +266,14 @@ def _spell(operand: Operand, names: dict[Register, str]) -> str:
         base = names[operand.base] if operand.base else "sp"
         if operand.index:
             return f"[{base}, {names[operand.index]}, lsl #{operand.index_shift}]".replace(", lsl #0", "")
-        return f"[{base}, #{operand.offset}]"
+        return f"[{base}], #{operand.then_bytes}" if operand.then_bytes else f"[{base}, #{operand.offset}]"
     return operand if isinstance(operand, str) else f"#{operand}"
 
 
 def schedule(code: list[Instruction], arguments: list[Register], slots: int) -> list[str]:
     """The lines of a whole function that follows the Arm calling convention and uses that many stack slots."""
     code, slots = _count_loops(_merge_copies(code), arguments, slots)
-    code = _group_loads(code, arguments)
+    code = _merge_steps(_group_loads(code, arguments))
     names = _assign(code, arguments)
     lines, depth = [], 0
     for instruction in code:

@@ -11,7 +11,8 @@ from edgegait.backends import c
 from edgegait.backends.c import selection, strips
 from edgegait.backends.c.goals import GOALS
 from edgegait.backends.c.kernel import candidates
-from edgegait.device import host
+from edgegait.device import host, toolchain
+from edgegait.device.emulator import Emulator
 from edgegait.ir import Quant, constant, evaluate
 from edgegait.ops.linear import Conv
 from edgegait.ops.movement import Reshape, Slice
@@ -95,3 +96,9 @@ def run_both(model, x, optimize="speed"):
 
 def methods(program):
     return "\n".join(step.method for step in program.steps)
+
+
+def emulator_of(unit, parameters, body):
+    """Holds a unit's definitions, and `run` with this body."""
+    source = f"#include <stdint.h>\n#define net_EXTERN\n{unit.source()}\nvoid run({parameters}) {{\n{body}\n}}"
+    return Emulator(toolchain.link({"net.c": source}, ["run"]), metered=False)

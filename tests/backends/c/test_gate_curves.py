@@ -5,9 +5,8 @@ import pytest
 
 from edgegait.backends.c.kernels import gate_curves
 from edgegait.backends.c.unit import Unit
-from edgegait.device import toolchain
-from edgegait.device.emulator import Emulator
 from edgegait.ir.fixedpoint import sigmoid16, tanh16
+from tests.backends.c.layers import emulator_of
 
 EVERY_INT16 = np.arange(-(1 << 15), 1 << 15)
 CHUNK = 1 << 13
@@ -22,8 +21,7 @@ def emulated(curve, is_tanh, values):
 
     unit = Unit("net", 100)
     call = f"{unit.routine('curve', write)}(words, {unit.table('lines', gate_curves.table())} + 256);"
-    source = f"#include <stdint.h>\n#define net_EXTERN\n{unit.source()}\nvoid run(int32_t *words) {{ {call} }}"
-    machine = Emulator(toolchain.link({"net.c": source}, ["run"]), metered=False)
+    machine = emulator_of(unit, "int32_t *words", call)
     address, results = machine.allocate("words", 4 * CHUNK), []
     for chunk in np.resize(values, (-(-len(values) // CHUNK), CHUNK)):
         machine.write(address, chunk.astype("<i4").tobytes())

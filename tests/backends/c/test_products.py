@@ -144,3 +144,21 @@ def test_pointwise_layers_with_few_channels(monkeypatch, seed):
     ]
     layers += [net.dense(net.fresh(30, 5), 4, scale_count=1, bounds=bounds) for bounds in BOUNDS]
     assert methods(run_both(net.model(*layers), net.samples(3))).count("a filter at a time") == len(layers)
+
+
+@pytest.mark.parametrize(("method", "gain"), [("by packed SMLAL", 19), ("by a filter at a time", 1)])
+def test_recurrent_inputs_as_a_dense_layer(monkeypatch, method, gain):
+    each_of(monkeypatch, method)
+    net = Bench()
+    ops = [Lstm(), Lstm(-14, reverse=True), Gru(last_only=True), Gru(reverse=True)]
+    shapes = [(8, 10 * gain), (53, 3 * gain), (25, 6 * gain), (49, gain)]
+    layers = [net.recurrent(op, net.fresh(*shape), 5) for op, shape in zip(ops, shapes, strict=True)]
+    assert methods(run_both(net.model(*layers), net.samples(3))).count(method) == len(layers)
+
+
+@pytest.mark.parametrize("bounds", [RELU, UNBOUNDED])
+def test_triple_tiles_whose_middle_fields_carry(monkeypatch, bounds):
+    each_of(monkeypatch, "3 x 4 tiles")
+    net = Bench()
+    layers = [net.conv(net.fresh(7, 2, channels), 6, (1, 1), bounds=bounds) for channels in (70, 100, 200)]
+    assert methods(run_both(net.model(*layers), net.samples(8))).count("3 x 4 tiles") == len(layers)

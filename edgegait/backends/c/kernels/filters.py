@@ -6,6 +6,7 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
+from typing import ClassVar
 
 import numpy as np
 
@@ -71,6 +72,10 @@ class Filters:
     rescale: Rescale  # One for each filter. Every shift is to the right.
     zero_point: int
     bounds: tuple[int, int]
+    value_bytes: ClassVar[int] = 1  # Of an output.
+
+    def store(self, r: Routine, value: Register, y: Pointer, index: int) -> None:
+        r.store(value, y, index * self.value_bytes, "strb" if self.value_bytes == 1 else "str")
 
     @cached_property
     def is_per_channel(self) -> bool:
@@ -185,6 +190,20 @@ class Filters:
             return result
 
         return requantize
+
+
+class DoubledSums(Filters):
+    """Outputs that are not rescaled: each is twice its sum, as int32. They need `scale_bits` of 1."""
+
+    value_bytes = 4
+    cycles = 1
+
+    @classmethod
+    def of(cls, products: Products) -> DoubledSums:
+        return cls(products, Rescale.of(np.ones(len(products.bias))), 0, (-128, 127))
+
+    def requantizer(self, r: Routine, stream: Pointer, index: int, count: int, scale_bits: int) -> Requantizer:
+        return lambda value: value
 
 
 def prepare(node: Node) -> Filters | None:

@@ -4,17 +4,16 @@ import math
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
-from itertools import accumulate
+from itertools import product
 
 import numpy as np
 
 from edgegait.backends.c import text
-from edgegait.backends.c.assembly import Routine
 from edgegait.backends.c.kernel import Code, Kernel, Overlap, constant_bytes, kernels_for
 from edgegait.backends.c.kernels import expressions
 from edgegait.backends.c.kernels import portable as plain_c
 from edgegait.backends.c.kernels.filters import Products
-from edgegait.backends.c.kernels.movement import block_copy
+from edgegait.backends.c.kernels.recurrent_products import as_dense_layers, in_tiles
 from edgegait.backends.c.kernels.recurrent_update import Cells
 from edgegait.backends.c.kernels.smlad_tile import Tile
 from edgegait.backends.c.unit import Unit
@@ -76,7 +75,7 @@ def _twin(c: Unit, node: Node) -> str:
     assert isinstance(op, Recurrent)
     total = text.c_type(node.inputs[3].dtype)
 
-    def product(source: Tensor, weights: Tensor, bias: np.ndarray) -> dict[str, object]:
+    def of_product(source: Tensor, weights: Tensor, bias: np.ndarray) -> dict[str, object]:
         is_narrow = source.dtype == "int8" and weights.shape[1] < plain_c.MOST_TERMS
         centred_bias = Products.of(weights.values, bias, source.q.zero_point).bias if is_narrow else bias
         return {
@@ -87,71 +86,45 @@ def _twin(c: Unit, node: Node) -> str:
             "gate": expressions.rescaled(c, f"({total})sum", gate_rescale(source.q, weights), "row"),
         }
 
-    products = [product(*each) for each in products_of(node)]
+    products = [of_product(*each) for each in products_of(node)]
     state = expressions.to_integers(c, expressions.rescaled(c, "next", op.state_rescale(node)), node.output)
     return time_loop(c, node, "integer", products=products, new_state=state, total=total)
 
 
-def _multiply(r: Routine, tile: Tile) -> None:
-    x, stream, sums, widened = r.pointers(
-        "const int8_t *x", "const uint32_t *weights", "int32_t *sums", "int8_t *widened"
-    )
-    rows, channels = tile.products.weights.shape
-    sums_slot = r.park(sums)
-    for totals in tile.each_group(r, tile.widen(r, x, channels, widened), stream):
-        with r.using(sums_slot) as out:
-            for of_row in totals:
-                for step, total in enumerate(of_row):
-                    r.store(total, out, 4 * rows * step)
-                out.skip(4)
-
-
-def _starts_at_zero(node: Node, tile: Tile) -> bool:
+def _starts_at_zero(node: Node, products: Products) -> bool:
     """Whether the first step's recurrent sums are all zero."""
     assert isinstance(node.op, Recurrent)
     state, _ = node.op.stored_initial(node)
-    return not node.op.keeps_state and not (tile.products.weights @ state + tile.products.bias).any()
+    return not node.op.keeps_state and not (products.weights @ state + products.bias).any()
 
 
-def _tuned(cells: Cells, plain: Kernel, in_ram: bool) -> Kernel:
-    """With `in_ram`, the weights are first copied to scratch memory, which has no wait states."""
-    node, tiles = cells.node, cells.tiles
-    (steps, _), (rows, _), batch = node.inputs[0].shape, node.inputs[2].shape, tiles[0].pixels
-    calls = [math.ceil(steps / tile.pixels) for tile in tiles]
-    widened_offset, stream_bytes = sums_bytes(node, batch), [4 * tile.stream_words for tile in tiles]
-    copies = list(accumulate(stream_bytes, initial=widened_offset + max(tile.widened_bytes for tile in tiles)))
+def _tuned(cells: Cells, plain: Kernel) -> Kernel:
+    node, (fed, back) = cells.node, cells.products
+    (steps, _), (rows, _) = node.inputs[0].shape, node.inputs[2].shape
+    calls, scratch_offset = math.ceil(steps / fed.steps), sums_bytes(node, fed.steps)
+    kept_offset, kept_bytes = (
+        scratch_offset + max(fed.scratch_bytes, back.scratch_bytes),
+        fed.kept_bytes + back.kept_bytes,
+    )
 
     def code(c: Unit) -> str:
-        streams = [[tile.stream(slice(i, i + tile.filters)) for i in range(0, rows, tile.filters)] for tile in tiles]
-        tables, start = [c.table("weights", np.concatenate(stream)) for stream in streams], ""
-        for number, size_bytes in enumerate(stream_bytes) if in_ram else ():
-            start += f"{block_copy(c, size_bytes)}({tables[number]}, scratch + {copies[number]});\n"
-            tables[number] = f"(const uint32_t *)(void *)(scratch + {copies[number]})"
-        return start + time_loop(
-            c,
-            node,
-            "tuned",
-            batch,
-            tables=tables,
-            multiply=[
-                c.routine("multiply", partial(_multiply, tile=tile), n) for tile, n in zip(tiles, calls, strict=True)
-            ],
-            widened_offset=widened_offset,
-            starts_at_zero=_starts_at_zero(node, tiles[1]),
-            update=cells.statements(c, steps),
-        )
+        scratch = f"scratch + {scratch_offset}"
+        first, of_input = fed.write(c, calls, scratch, f"scratch + {kept_offset}")
+        second, of_state = back.write(c, steps, scratch, f"scratch + {kept_offset + fed.kept_bytes}")
+        parts = {"multiply": (of_input, of_state), "update": cells.statements(c, steps)}
+        loop = time_loop(c, node, "tuned", fed.steps, starts_at_zero=_starts_at_zero(node, back.products), **parts)
+        return first + second + loop
 
-    cycles, reads, load_runs = np.dot(calls, [(t.cycles, t.stream_words, t.load_runs) for t in tiles]).tolist()
-    gates = "looked up" if cells.looks_up else "from one table"
+    inputs = f"inputs {fed.steps} at a time" + f" by {fed.method}" * (not fed.method.startswith("SMLAD"))
     return replace(
         plain,
-        method=f"SMLAD, {tiles[1].coding} weights{' in RAM' * in_ram}, inputs {batch} at a time; gates {gates}",
-        cycles=cycles + steps * (2 * rows + cells.cycles + 100) + 0.6 * sum(stream_bytes) * in_ram,
-        flash_bytes=sum(stream_bytes) + sum(tile.code_bytes for tile in tiles) + cells.flash_bytes,
+        method=f"{back.method}, {inputs}; gates {'looked up' if cells.looks_up else 'from one table'}",
+        cycles=calls * fed.cycles + steps * (back.cycles + 2 * rows + cells.cycles + 100) + 0.6 * kept_bytes,
+        flash_bytes=fed.flash_bytes + back.flash_bytes + cells.flash_bytes,
         tuned=code,
-        scratch_bytes=copies[-1] if in_ram else copies[0],
-        flash_reads=(sum(stream_bytes) / 4 if in_ram else reads) + steps * (rows + cells.units),
-        load_runs=load_runs,
+        scratch_bytes=kept_offset + kept_bytes,
+        flash_reads=calls * fed.flash_reads + steps * (back.flash_reads + rows + cells.units) + kept_bytes / 4,
+        load_runs=calls * fed.load_runs + steps * back.load_runs,
     )
 
 
@@ -171,7 +144,8 @@ def in_int8(node: Node) -> Iterator[Kernel]:
     fed, back = (Products.of(w.values, bias.astype(np.int64), x.q.zero_point) for x, w, bias in products_of(node))
     states = list(Tile.choices(back, 1, may_widen_one=True))
     of_state = min(states, key=lambda tile: tile.cycles * (1 + 0.002 * len(tile.groups)))
-    for of_input in Tile.choices(fed, steps, may_widen_one=True):
-        for looks_up in (False, True):
-            if (cells := Cells(node, [of_input, of_state], looks_up)).is_safe:
-                yield from (_tuned(cells, plain, in_ram) for in_ram in (False, True))
+    tiles, dense = list(Tile.choices(fed, steps, may_widen_one=True)), list(as_dense_layers(node, fed))
+    for in_ram, looks_up in product((False, True), repeat=2):
+        for of_input in (*(in_tiles(tile, in_ram) for tile in tiles), *dense):
+            if (cells := Cells(node, [of_input, in_tiles(of_state, in_ram)], looks_up)).is_safe:
+                yield _tuned(cells, plain)

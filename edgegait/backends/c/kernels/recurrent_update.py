@@ -9,8 +9,8 @@ import numpy as np
 from edgegait.backends.c.assembly import Pointer, Routine, pieces
 from edgegait.backends.c.kernels import gate_curves
 from edgegait.backends.c.kernels.gate_curves import Lanes
+from edgegait.backends.c.kernels.recurrent_products import Product
 from edgegait.backends.c.kernels.rescaling import Rescaler, fits
-from edgegait.backends.c.kernels.smlad_tile import Tile
 from edgegait.backends.c.scheduler import Register
 from edgegait.backends.c.unit import Unit
 from edgegait.ir import Node
@@ -30,7 +30,7 @@ class Cells:
     """
 
     node: Node
-    tiles: list[Tile]  # That make the two products. Without any, the sums have already been rescaled to gates.
+    products: list[Product]  # Empty if the sums have already been rescaled to gates.
     looks_up: bool = False  # Sigmoid and tanh each have a table of all int16 values.
 
     @cached_property
@@ -55,14 +55,18 @@ class Cells:
         by_gate = [part.reshape(-1, self.units) for each in self._rescales for part in (each.multiplier, each.shift)]
         is_uniform = not any(np.ptp(part, axis=1).any() for part in by_gate)
         is_usual = not isinstance(op, Lstm) or -15 <= op.cell_exponent <= -1
-        sums_fit = all(fits(each, tile.products.peak) for each, tile in zip(self._rescales, self.tiles, strict=False))
-        return (not self.tiles or (is_uniform and sums_fit)) and is_usual and int(op.state_rescale(self.node).shift) < 0
+        sums_fit = all(
+            fits(each, made.products.peak) for each, made in zip(self._rescales, self.products, strict=False)
+        )
+        return (
+            (not self.products or (is_uniform and sums_fit)) and is_usual and int(op.state_rescale(self.node).shift) < 0
+        )
 
     @cached_property
     def peaks(self) -> list[int]:
         """The most that each product can add to any gate, before saturation."""
-        pairs = zip(self._rescales, self.tiles, strict=False)
-        return [int(np.abs(rescale(tile.products.extremes)).max()) for rescale, tile in pairs] or [1 << 15] * 2
+        pairs = zip(self._rescales, self.products, strict=False)
+        return [int(np.abs(rescale(made.products.extremes)).max()) for rescale, made in pairs] or [1 << 15] * 2
 
     @property
     def _is_tanh(self) -> list[bool]:
@@ -78,7 +82,11 @@ class Cells:
     def cycles(self) -> float:
         """For one step."""
         gates, curve = len(self._is_tanh), 3 if self.looks_up else 7
-        return self.units * ((gates + 1) * curve + 13 * gates + (20 if gates == 4 else 42)) + 35 * gates
+        is_doubled = bool(self.products) and self.products[0].scale_bits == 1
+        return (
+            self.units * ((gates + 1) * curve + (12 if is_doubled else 13) * gates + (20 if gates == 4 else 42))
+            + 35 * gates
+        )
 
     @property
     def flash_bytes(self) -> int:
@@ -102,7 +110,9 @@ class Cells:
         for gate, is_tanh in enumerate(self._is_tanh):
             routine = c.routine("gate", partial(self._gate, gate=gate), calls)
             rescales = (self.rescale(product, gate) for product in (0, 1))
-            multipliers = c.table("multipliers", [each.multiplier for each in rescales], "int32") if self.tiles else 0
+            multipliers = (
+                c.table("multipliers", [each.multiplier for each in rescales], "int32") if self.products else 0
+            )
             lines.append(f"{routine}(sums + {gate * self.units}, {multipliers}, {self._table(c, is_tanh)});")
         update = c.routine("update", self._update, calls)
         return "\n".join([*lines, f"{update}(sums, cell, state, {self._table(c, True, self._last_exponent)});"])
@@ -111,7 +121,7 @@ class Cells:
         """Rescales two sums and adds them. One that no input can take past int16 is not saturated."""
         rescalers = [Rescaler(r, self.rescale(each, gate), multiplier=r.load(multipliers, 4 * each)) for each in (0, 1)]
         larger, smaller = np.argsort(self.peaks)[::-1]
-        bits, right = [tile.scale_bits for tile in self.tiles], rescalers[smaller].right
+        bits, right = [made.scale_bits for made in self.products], rescalers[smaller].right
 
         def add(*sums: Register) -> Register:
             part = rescalers[larger](sums[larger], bits[larger], saturate_bits=16)
@@ -126,7 +136,7 @@ class Cells:
         sums, multipliers, curve = r.pointers("int32_t *sums", "const int32_t *multipliers", "const void *curve_centre")
         r.expect_eviction()
         is_tanh = self._is_tanh[gate]
-        add = self._adder(r, gate, multipliers) if self.tiles else partial(r.op, "add")
+        add = self._adder(r, gate, multipliers) if self.products else partial(r.op, "add")
         table = self._base(r, curve, is_tanh)
         for lanes, times in pieces(self.units, _LANES):
             for _ in r.repeat(times):
@@ -219,10 +229,10 @@ class _Step:
             self.r.store(value, pointer, offset + 4 * lane)
 
     def _part(self, product: int, gate: int) -> Lanes:
-        if not self.cells.tiles:
+        if not self.cells.products:
             return self.load(product, gate)
         sums, rescaler = self.load(product, gate), Rescaler(self.r, self.cells.rescale(product, gate))
-        return [rescaler(value, self.cells.tiles[product].scale_bits, saturate_bits=16) for value in sums]
+        return [rescaler(value, self.cells.products[product].scale_bits, saturate_bits=16) for value in sums]
 
     def _multiplier(self, right: int) -> Callable[[Register, Register], Register]:
         """A gate times a value, ready to shift right. Both roundings become one constant, less two if negative."""

@@ -9,6 +9,7 @@ from edgegait.backends.c.kernels.geometry import Axis, Geometry
 from edgegait.backends.c.kernels.int16.filters import Filters
 from edgegait.backends.c.kernels.int16.tile import Tile
 from edgegait.backends.c.kernels.recurrent import plain_kernel, products_of, sums_bytes, time_loop
+from edgegait.backends.c.kernels.recurrent_products import Call
 from edgegait.backends.c.kernels.recurrent_update import Cells
 from edgegait.backends.c.unit import Unit
 from edgegait.ir import Node
@@ -29,17 +30,13 @@ def _tuned(node: Node, plain: Kernel, tiles: list[Tile]) -> Kernel:
     steps, rows, batch = node.inputs[0].shape[0], node.inputs[2].shape[0], tiles[0].g.pixels
     calls = [math.ceil(steps / tile.g.pixels) for tile in tiles]
 
+    def call(c: Unit, tile: Tile, count: int) -> Call:
+        table, routine = c.table("weights", tile.table()), c.routine("multiply", tile.write, count)
+        return lambda x, sums: f"{routine}({x}, {table}, {sums}, scratch + {sums_bytes(node, batch)});"
+
     def code(c: Unit) -> str:
-        return time_loop(
-            c,
-            node,
-            "tuned",
-            batch,
-            tables=[c.table("weights", tile.table()) for tile in tiles],
-            multiply=[c.routine("multiply", tile.write, count) for tile, count in zip(tiles, calls, strict=True)],
-            widened_offset=sums_bytes(node, batch),
-            update=Cells(node, []).statements(c, steps),
-        )
+        multiply = [call(c, tile, count) for tile, count in zip(tiles, calls, strict=True)]
+        return time_loop(c, node, "tuned", batch, multiply=multiply, update=Cells(node, []).statements(c, steps))
 
     product_cycles = sum(tile.cycles * count for tile, count in zip(tiles, calls, strict=True))
     return replace(

@@ -20,11 +20,11 @@ TOP_SHIFT = 2 * FIELD_BITS - 32  # Within the high word.
 Accumulator = tuple[Register, Register]
 
 
-def segment_length(magnitudes: np.ndarray) -> int:
+def segment_length(magnitudes: np.ndarray, margin: int = 0) -> int:
     """The most steps that may share an accumulator, or 0. `magnitudes` holds sum(|w|) by accumulator and step."""
     steps = magnitudes.shape[1]
     for length in sorted({math.ceil(steps / segments) for segments in range(1, steps + 1)}, reverse=True):
-        if 128 * np.add.reduceat(magnitudes, range(0, steps, length), axis=1).max() < FIELD_START:
+        if 128 * np.add.reduceat(magnitudes, range(0, steps, length), axis=1).max() + margin < FIELD_START:
             return length
     return 0
 

@@ -2,6 +2,9 @@
 
 For pixels p, q, r and filters a, b, the products (p + q z)(a + b z) and (q + r z)(a + b z) hold all six sums: four in
 the outer fields, and two in the middle ones, each mixed with a sum that is already known.
+
+A middle field holds the products of both filters, and so fills first. It may be left to carry into the top one, since
+the known sum tells how much it carried. That takes two more instructions, and makes segments twice as long.
 """
 
 import math
@@ -15,7 +18,7 @@ import numpy as np
 from edgegait.backends.c.assembly import Pointer, Routine
 from edgegait.backends.c.kernel import Kernel, Overlap, kernels_for
 from edgegait.backends.c.kernels import patches, staircase
-from edgegait.backends.c.kernels.filters import Filters, int32, prepare, words
+from edgegait.backends.c.kernels.filters import DoubledSums, Filters, int32, prepare, words
 from edgegait.backends.c.kernels.geometry import Geometry, batch_sizes
 from edgegait.backends.c.kernels.linear import twin
 from edgegait.backends.c.kernels.smlal import accumulator
@@ -28,6 +31,8 @@ from edgegait.ops.linear import Linear
 _PIXELS, _GROUP = 3, 4  # In a tile. The last tile along either side steps back, to stay whole.
 _STEP_BYTES = 8  # Two words of three pixels, or of four filters.
 _CONSTANT_WORDS = 1 + 3 * _GROUP  # The group's first filter, and three for each.
+_CARRY_SHIFT = 32 - FIELD_BITS  # From a middle field to the high word.
+_PLACES = list(product((0, 1), (0, 1)))  # Of a tile's accumulators.
 _BATCH_TRIPLES = (3, 6, 10, 15, 24, 48)
 
 _Totals = dict[tuple[int, int], Accumulator]  # By pair of filters and pair of pixels.
@@ -42,36 +47,62 @@ class _Groups:
         count = len(self.filters.products.bias)
         return np.minimum(np.arange(0, count, _GROUP), count - _GROUP)[:, None] + np.arange(_GROUP)
 
+    def _segment_length(self, carries: bool) -> int:
+        """With room for a staircase's bias in each field, and for the low bits that undoing a carry leaves out."""
+        magnitudes = np.abs(self.filters.products.weights)[self.members.reshape(-1, 1 if carries else 2)].sum(1)
+        return accumulator.segment_length(magnitudes, 2 * staircase.REACH)
+
+    def _segments(self, carries: bool) -> int:
+        return math.ceil(self.filters.products.weights.shape[1] / self._segment_length(carries))
+
     @cached_property
-    def _magnitudes(self) -> np.ndarray:
-        return np.abs(self.filters.products.weights)[self.members.reshape(-1, 2)].sum(1)
+    def carries(self) -> bool:
+        narrow = self._segments(carries=False)
+        return narrow > 1 and self._segments(carries=True) < narrow
 
     @cached_property
     def segment_length(self) -> int:
-        return accumulator.segment_length(self._magnitudes)
+        return self._segment_length(self.carries)
+
+    @property
+    def starts(self) -> tuple[int, int]:
+        """Of the sums of a pair's first and second filter."""
+        return FIELD_START, FIELD_START * self.carries
 
     @cached_property
     def may_be_direct(self) -> bool:
-        """Whether outputs can come straight from the fields, which then also hold two biases."""
-        return self.filters.drops_negatives and 128 * self._magnitudes.sum(1).max() + 2 * staircase.REACH < FIELD_START
+        """Whether outputs can come straight from the fields, which leave few registers for rescaling."""
+        is_one_segment = self.segment_length == self.filters.products.weights.shape[1]
+        return is_one_segment and (self.filters.drops_negatives or isinstance(self.filters, DoubledSums))
 
     @cached_property
     def staircases(self) -> list[staircase.Staircases] | None:
-        """For the first filter of a pair, whose field starts halfway up, and for the second."""
-        if not self.may_be_direct:
+        """For each filter of a pair. The fields then also hold their biases."""
+        if not (self.may_be_direct and self.filters.drops_negatives):
             return None
-        first, second = (self.filters.staircases_near(start) for start in (FIELD_START, 0))
+        found = {start: self.filters.staircases_near(start) for start in set(self.starts)}
+        first, second = (found[start] for start in self.starts)
         return [first, second] if first and second else None
 
     def constants(self, members: np.ndarray, segments: int) -> np.ndarray:
+        offset = int32(members[0] * self.filters.value_bytes)
         if not self.staircases:
-            tails = (self.filters.tail(n, 1, segments * FIELD_START * (i % 2 == 0)) for i, n in enumerate(members))
-            constants = words(int32(members[0]), *tails)
+            tails = (self.filters.tail(n, 1, segments * self.starts[place % 2]) for place, n in enumerate(members))
+            constants = words(offset, *tails)
             return np.pad(constants, (0, _CONSTANT_WORDS - len(constants)))
         stairs = [(self.staircases[place % 2], member) for place, member in enumerate(members)]
-        a, b = np.array([each.bias[member] for each, member in stairs]).reshape(2, 2).T
-        starts = (a + (a + b << FIELD_BITS) + (b << 2 * FIELD_BITS)).astype("<i8")
-        return words(int32(members[0]), starts, *(int32(np.array([s.multiplier[n], s.start[n]])) for s, n in stairs))
+        starts = _packed(*np.array([each.bias[member] for each, member in stairs]).reshape(2, 2).T).astype("<i8")
+        return words(offset, starts, *(int32(np.array([s.multiplier[n], s.start[n]])) for s, n in stairs))
+
+    def empty_tile(self, r: Routine) -> _Totals:
+        start = int(_packed(*np.array(self.starts)))
+        first = r.constant(start), r.constant(start >> 32)
+        return {place: (r.op("mov", first[0]), r.op("mov", first[1])) if any(place) else first for place in _PLACES}
+
+
+def _packed(a: np.ndarray, b: np.ndarray) -> np.ndarray:
+    """An accumulator whose sums for two filters are these."""
+    return a + (a + b << FIELD_BITS) + (b << 2 * FIELD_BITS)
 
 
 _groups = lru_cache(maxsize=512)(_Groups)
@@ -144,7 +175,7 @@ class _Triples:
                     r.store(accumulator.join(r, values[half], values[half + 1]), out, 4 * half)
                 out.skip(_STEP_BYTES)
             x.skip(_PIXELS * pixel_bytes)
-            y.skip(_PIXELS * g.filters)
+            y.skip(_PIXELS * g.filters * self.filters.value_bytes)
 
     def multiply(self, r: Routine) -> None:
         scratch, stream, count = map(r.park, r.pointers("int8_t *scratch", "const uint32_t *filters", "int triples"))
@@ -154,7 +185,12 @@ class _Triples:
             r.emit("fence")
             x, group = r.fetch(scratch), r.fetch(scratch, self.group_offset)
             for _ in r.repeat(r.fetch(count).register, usually=self.batch):
-                (self._direct_tile if self.groups.staircases else self._tile_in_segments)(r, x, group)
+                if self.groups.staircases:
+                    self._direct_tile(r, x, group)
+                elif self.groups.may_be_direct and isinstance(self.filters, DoubledSums):
+                    self._sums_tile(r, x, group)
+                else:
+                    self._tile_in_segments(r, x, group)
                 x.skip(self.triple_bytes)
 
     def _unpack(self, r: Routine, stream: Pointer, out: Pointer) -> None:
@@ -177,27 +213,44 @@ class _Triples:
             for (pair, half), total in totals.items():
                 r.emit("smlal", *total, load(group, 4 * (_CONSTANT_WORDS + pair)), load(x, 4 + 4 * half))
 
-    @staticmethod
-    def _separate(r: Routine, totals: _Totals, taker: Callable[[int], Callable[[int, Register], None]]) -> None:
+    def _unmix(self, r: Routine, total: Accumulator, known: Callable[[], Register]) -> tuple[Register, Register]:
+        """The other sum in the middle field, and the known one. Only then is the top field right."""
+        middle, other = accumulator.middle_field(r, total), known()
+        rest = r.op("sub", middle, other)
+        if self.groups.carries:
+            r.op("sub", total[1], other, f"lsr #{_CARRY_SHIFT}", into=total[1])
+            rest = r.op("ubfx", rest, 0, FIELD_BITS)
+        return rest, other
+
+    def _separate(self, r: Routine, totals: _Totals, taker: Callable[[int], Callable[[int, Register], None]]) -> None:
         """Give each filter's taker that filter's sums, by pixel."""
         for pair in (0, 1):
             first, second, take = totals[pair, 0], totals[pair, 1], taker(2 * pair)
             take(0, accumulator.low_field(r, first))
-            pb = accumulator.middle_field(r, first)
-            qa = accumulator.low_field(r, second)
-            pb = r.op("sub", pb, qa)
+            pb, qa = self._unmix(r, first, partial(accumulator.low_field, r, second))
             take(1, qa)
-            qb = accumulator.top_field(r, first)
-            take(2, r.op("sub", accumulator.middle_field(r, second), qb))
+            ra, qb = self._unmix(r, second, partial(accumulator.top_field, r, first))
+            take(2, ra)
             take = taker(2 * pair + 1)
             take(0, pb)
             take(1, qb)
             take(2, accumulator.top_field(r, second))
 
+    def _sums_tile(self, r: Routine, x: Pointer, group: Pointer) -> None:
+        totals = self.groups.empty_tile(r)
+        self._accumulate(r, x, group, totals)
+        y = r.pointer(r.op("add", r.load(x), r.load(group)))
+
+        def taker(index: int) -> Callable[[int, Register], None]:
+            bias, store = r.load(group, 4 + 4 * index), partial(self.filters.store, r)
+            return lambda pixel, total: store(r.op("add", bias, total, "lsl #1"), y, pixel * self.g.filters + index)
+
+        self._separate(r, totals, taker)
+
     def _direct_tile(self, r: Routine, x: Pointer, group: Pointer) -> None:
         assert self.groups.staircases
-        shifts, places = [each.shift for each in self.groups.staircases], product((0, 1), (0, 1))
-        totals = {(pair, half): (r.load(group, 4 + 8 * pair), r.load(group, 8 + 8 * pair)) for pair, half in places}
+        shifts = [each.shift for each in self.groups.staircases]
+        totals = {(pair, half): (r.load(group, 4 + 8 * pair), r.load(group, 8 + 8 * pair)) for pair, half in _PLACES}
         self._accumulate(r, x, group, totals)
         y = r.pointer(r.op("add", r.load(x), r.load(group)))
 
@@ -212,7 +265,7 @@ class _Triples:
         sums = r.park(r.pointer(r.op("mov", group.register), group.displacement + self.group_bytes))
         segment_bytes = _STEP_BYTES * self.groups.segment_length
         for _ in r.walk(self.segments, (x, segment_bytes), (group, segment_bytes)):
-            totals = {place: accumulator.start(r) for place in product((0, 1), (0, 1))}
+            totals = self.groups.empty_tile(r)
             self._accumulate(r, x, group, totals)
             with r.using(sums) as out:
                 self._separate(r, totals, partial(self._keeper, r, out))
@@ -220,11 +273,11 @@ class _Triples:
         r.emit("fence")
         y = r.pointer(r.op("add", r.load(x), r.load(group)))
         tails, parts = (r.pointer(r.op("mov", group.register), group.displacement + n) for n in (4, self.group_bytes))
-        for _ in r.walk(_GROUP, (parts, 4 * _PIXELS), (y, 1)):
+        for _ in r.walk(_GROUP, (parts, 4 * _PIXELS), (y, self.filters.value_bytes)):
             bias, requantize = self.filters.constants(r, tails, 1)
             for pixel in range(_PIXELS):
                 total = accumulator.sum_of(r, parts, (s * self.sums_bytes + 4 * pixel for s in range(self.segments)))
-                r.store(requantize(r.op("add", bias, total, "lsl #1")), y, pixel * self.g.filters, "strb")
+                self.filters.store(r, requantize(r.op("add", bias, total, "lsl #1")), y, pixel * self.g.filters)
 
     @staticmethod
     def _keeper(r: Routine, out: Pointer, index: int) -> Callable[[int, Register], None]:
@@ -249,7 +302,7 @@ class _Triples:
                 multiply=c.routine("multiply", self.multiply, passes),
             )
 
-        per_tile = self.segments * 9.3 * self.groups.segment_length
+        per_tile = self.segments * (9.3 * self.groups.segment_length + 8 * self.groups.carries)
         per_tile += 12 * self.filters.cycles + (48 if self.groups.may_be_direct else 74 * self.segments + 40)
         per_group = passes * (10 * self.length + 55) + self.triples * per_tile
         packing = self.triples * (7.7 * self.length + 12) + 80 * passes + patches.cycles(g, gathered)
@@ -267,9 +320,14 @@ class _Triples:
         )
 
 
-@kernels_for(Linear)
-def triples(node: Node) -> Iterator[Kernel]:
-    g, filters = Geometry.of(node).lying_flat, prepare(node)
-    if filters and g.groups == 1 and g.pixels >= _PIXELS and g.filters >= _GROUP:
+def kernels(node: Node, filters: Filters) -> Iterator[Kernel]:
+    g = Geometry.of(node).lying_flat
+    if g.groups == 1 and g.pixels >= _PIXELS and g.filters >= _GROUP:
         for batch in batch_sizes(math.ceil(g.pixels / _PIXELS), _BATCH_TRIPLES):
             yield _Triples(g, _groups(filters), batch).kernel(node)
+
+
+@kernels_for(Linear)
+def triples(node: Node) -> Iterator[Kernel]:
+    if filters := prepare(node):
+        yield from kernels(node, filters)
