@@ -64,8 +64,8 @@ def training(model, file, **options):
     return case
 
 
-def deep_int8(scale, **options):
-    Path("net.tflite").write_bytes(tflite.serialize(stack(20 * scale, True)[1])[0])
+def deep_int8(layers, **options):
+    Path("net.tflite").write_bytes(tflite.serialize(stack(layers, True)[1])[0])
     return compiling("net.tflite", **options)
 
 
@@ -200,7 +200,7 @@ def gates(scale):
 
 
 def zoo(scale):
-    write_zoo(3 * scale)
+    write_zoo(2 * scale)
     arguments = ["batch", "zoo", "--out", "cli", "--format", "c", "--jobs", 1, "--cache", "cli-cache"]
     return arguments, lambda: batch(
         ["zoo"], Path("api"), runner=Runner(processes=1, cache=Path("api-cache")), format="c"
@@ -212,21 +212,21 @@ CASES = {
     "`data`: 60 recordings": many_recordings,
     "`train gaitnet`, 5 epochs: 8 minutes of walking": training("gaitnet", "m.pt", epochs=5),
     "`train rf`: 8 minutes of walking": training("rf", "m.skops"),
-    "`compile`, int8 TFLite: 20 layers": deep_int8,
+    "`compile`, int8 TFLite: 20 layers": lambda scale: deep_int8(20 * scale),
     "`compile`, int8 LSTM: 100 steps": long_sequence,
     "`compile`, ONNX with PTQ: 10 layers": lambda scale: float_network(10 * scale, 200),
     "`compile`, ONNX with PTQ: 2,000 samples": lambda scale: float_network(4, 2000 * scale),
     "`compile --quant qat`: 200 samples": lambda scale: float_network(3, 200 * scale, quant="qat"),
     "`compile`, a forest: 30 trees": lambda scale: estimator(RandomForestClassifier(30 * scale, random_state=0), 1500),
     "`compile`, an SVM: 500 samples": lambda scale: estimator(SVC(), 500 * scale),
-    "`compile --features 8`, an SVM: 300 samples": lambda scale: estimator(SVC(), 300 * scale, features=8),
+    "`compile --features 20`, an SVM: 300 samples": lambda scale: estimator(SVC(), 300 * scale, features=20),
     "`compile --format m2cgen`, a forest: 2 trees": lambda scale: estimator(
         RandomForestClassifier(2 * scale, max_depth=6, random_state=0), 500, format="m2cgen"
     ),
-    "`compile --format arduino,zephyr`: 20 layers": lambda scale: deep_int8(scale, format="arduino,zephyr"),
+    "`compile --format arduino,zephyr`: 3 layers": lambda scale: deep_int8(3 * scale, format="arduino,zephyr"),
     "`compile`, PyTorch `.pt2`: 5 layers": pytorch_program,
-    "`compile --fit --fit-seconds 60`: 200 samples": lambda scale: float_network(
-        3, 200 * scale, fit=True, max_flash=3500, fit_seconds=60
+    "`compile --fit --fit-seconds 20`: 200 samples": lambda scale: float_network(
+        3, 200 * scale, fit=True, max_flash=3500, fit_seconds=20
     ),
     "`compile --keep-state`, a GRU: sequences of 100 steps": stateful,
     "`compile`, several ports: 2 inputs and 2 outputs": ports,
@@ -237,6 +237,6 @@ CASES = {
     "`compile`, where automatic precision raises layers: 2 blocks": raised,
     "`compile`, an embedding with its verifier: 5 minutes of walking": verifier,
     "`enroll`: a minute of walking": enrolment,
-    "`batch`: 3 models": zoo,
+    "`batch`: 2 models": zoo,
     "`check`: 2 models": gates,
 }
