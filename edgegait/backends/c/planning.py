@@ -48,12 +48,12 @@ class Planner:
         """The first that `best` tries."""
         return self._plan(self.goal.flash_weight, math.inf)
 
-    def _price(self, plan: Plan) -> float:
+    def _price(self, plan: Plan, ram_bytes: float | None = None) -> float:
         """As a share of the time that the goal gives with unlimited RAM."""
         flash_cycles = self.selector.cycles_per_byte(self.goal.flash_weight) * plan.needs.flash_bytes
-        ram_bytes = plan.needs.ram_bytes + self.goal.base_ram_bytes
+        counted_bytes = (plan.needs.ram_bytes if ram_bytes is None else ram_bytes) + self.goal.base_ram_bytes
         time = (plan.needs.cycles + flash_cycles) / self.with_ample_ram().needs.cycles
-        return time + self.goal.ram_weight * math.log(ram_bytes)
+        return time + self.goal.ram_weight * math.log(counted_bytes)
 
     def _plans(self, limits: Needs) -> Iterator[Plan]:
         """Flash gets another price only if the goal's own breaks a limit."""
@@ -84,6 +84,8 @@ class Planner:
             budget_bytes, patience = int(_RAM_RATIO * peak_bytes), patience - 1
             if self._price(plan) < least_price:
                 least_price, best_bytes, patience = self._price(plan), peak_bytes, _PATIENCE
+            elif self._price(plan, ram_bytes=0) > least_price and not any(plan.needs.overshoot(limits)):
+                break  # Tighter budgets are slower still, and even all of the RAM would not pay for this one.
         if best_bytes:  # A better plan may lie between the best and the next that was tried.
             yield self._plan(flash_weight, int(math.sqrt(_RAM_RATIO) * best_bytes))
 

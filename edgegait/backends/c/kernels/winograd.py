@@ -51,20 +51,20 @@ class _Tiling:
     rows: Transform
     columns: Transform
 
-    @property
+    @cached_property
     def folds(self) -> int:
         return self.g.rows.taps if self.rows is IDENTITY else 1
 
-    @property
+    @cached_property
     def quads(self) -> int:
         return math.ceil(self.g.channels / 4)
 
-    @property
+    @cached_property
     def steps(self) -> int:
         """The words of each product: two channels to a word."""
         return 2 * self.quads * self.folds
 
-    @property
+    @cached_property
     def points(self) -> int:
         return self.rows.points * self.columns.points
 

@@ -35,6 +35,13 @@ def _segment_depth(filters: Filters, depth: int) -> int:
     return accumulator.segment_length(np.abs(weights).reshape(len(weights), -1, depth).sum(1))
 
 
+@lru_cache(maxsize=256)
+def _runs(words: tuple[int, ...], most: int) -> list[list[int]]:
+    """Neighbouring terms, which share their loads, in runs that the spare registers can hold."""
+    runs = [[i for i, _ in run] for _, run in groupby(enumerate(words), lambda each: each[1] - each[0])]
+    return [part.tolist() for run in runs for part in np.array_split(run, math.ceil(len(run) / most))]
+
+
 @dataclass(frozen=True)
 class _Sliding:
     planes: Planes
@@ -145,12 +152,7 @@ class _Sliding:
                 unpack(channels)
 
     def _runs(self, width: int) -> list[list[int]]:
-        """Neighbouring terms, which share their loads, in runs that the spare registers can hold."""
-        most = REGISTER_COUNT - 3 - 2 * width
-        runs = [
-            [i for i, _ in run] for _, run in groupby(enumerate(self.planes.terms), lambda each: each[1].word - each[0])
-        ]
-        return [part.tolist() for run in runs for part in np.array_split(run, math.ceil(len(run) / most))]
+        return _runs(tuple(term.word for term in self.planes.terms), REGISTER_COUNT - 3 - 2 * width)
 
     def _tile(self, r: Routine, x: Pointer, weights: Pointer, sums: Address, width: int) -> None:
         terms = self.planes.terms
@@ -207,7 +209,7 @@ class _Sliding:
         per_filter += g.pixels * (2.3 * self.segments - 1 + 3 * (1 - 1 / pooled) + (self.filters.cycles + 1) / pooled)
         return g.filters * per_filter + g.channels * self.planes.channel_bytes * 1.25 + 70 * g.groups + self.load_runs
 
-    @property
+    @cached_property
     def load_runs(self) -> float:
         """A run is as long as the registers allow."""
         runs = 0.0
