@@ -150,7 +150,8 @@ def _with_headroom(tails: np.ndarray, count: int) -> np.ndarray:
 
 
 def as_range(low: np.ndarray, high: np.ndarray, mean: np.ndarray) -> Range:
-    low, high, mean = np.array([low, high, mean], np.float32).tolist()
+    largest = np.finfo(np.float32).max  # Headroom may pass it.
+    low, high, mean = np.array([low, high, mean]).clip(-largest, largest).astype(np.float32).tolist()
     return Range(low=low, high=high, mean=mean)
 
 

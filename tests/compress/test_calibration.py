@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from edgegait.compress import ptq
-from edgegait.compress.calibration import calibrate
+from edgegait.compress.calibration import as_range, calibrate
 from edgegait.errors import InputError
 from tests.compress.networks import Network, relative_error
 
@@ -46,3 +46,8 @@ def test_a_recurrent_range_covers_every_step_although_only_the_last_is_kept():
 def test_no_samples(net):
     with pytest.raises(InputError, match="no samples"):
         calibrate(net.graph, net.samples(0))
+
+
+def test_headroom_stops_at_the_largest_float():
+    largest = float(np.finfo(np.float32).max)
+    assert as_range(np.array([-1e39]), np.array([1e39]), np.zeros(1)).high == (largest,)
