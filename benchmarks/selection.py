@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from benchmarks.common import motionsense_splits, table, trained, write_report
 from edgegait import passes
-from edgegait.compress.classical.refit import Recipe
+from edgegait.compress.classical.refit import Refit
 from edgegait.evaluation import metrics
 from edgegait.fit.feature_search import FeatureSearch
 from edgegait.frontends.sklearn import load
@@ -13,10 +13,10 @@ MODELS = "svm", "rf", "knn", "mlp"
 COUNTS = 10, 20, 40
 
 
-def scores(shop, recipe, test):
-    pipeline = shop.finish(recipe)
+def scores(search, refit, test):
+    pipeline = search.finish(refit)
     tested = metrics.weighted_f1(test.y, pipeline.classes_.searchsorted(pipeline.predict(test.x)))
-    return f"{shop.fit_on_train(recipe).score:.3f} / {tested:.3f}"
+    return f"{search.fit_on_train(refit).score:.3f} / {tested:.3f}"
 
 
 def rows(name, splits):
@@ -25,10 +25,10 @@ def rows(name, splits):
     stable, mi = (FeatureSearch(model, blind, 0, selector) for selector in ("stable", "mi"))
     ways = {"`mi`": (mi, False), "`stable`": (stable, stable.whitens)}
     ways |= {"`stable`, if not whitened": (stable, False), "`mi`, if whitened": (mi, True)} if stable.whitens else {}
-    everything = scores(stable, Recipe(), splits.test)
-    for way, (shop, whitened) in ways.items():
-        recipes = (replace(shop.recipe(count), whitened=whitened) for count in COUNTS)
-        yield f"`{name}`", way, *(scores(shop, recipe, splits.test) for recipe in recipes), everything
+    everything = scores(stable, Refit(), splits.test)
+    for way, (search, whitened) in ways.items():
+        refits = (replace(search.refit(count), whitened=whitened) for count in COUNTS)
+        yield f"`{name}`", way, *(scores(search, refit, splits.test) for refit in refits), everything
 
 
 def main():

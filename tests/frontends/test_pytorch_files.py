@@ -200,8 +200,11 @@ def test_a_bundle_brings_its_graph_and_spec(tmp_path, module):
     model = frontends.load(path)
     assert (model.spec, model.path) == (spec, path)
     assert_computes(model, X, torch_outputs(module, X))
+    stored = torch.load(path, weights_only=True)
     with pytest.raises(InputError, match="later version"):
-        frontends.load(saved(path, torch.load(path, weights_only=True) | {"edgegait": 3}))
+        frontends.load(saved(path, stored | {"edgegait": 3}))
+    with pytest.raises(InputError, match="its model has changed"):
+        frontends.load(saved(path, stored | {"onnx": stored["onnx"].flip(0)}))
 
 
 def test_a_module_in_training_is_imported_as_it_evaluates_and_left_as_it_was():

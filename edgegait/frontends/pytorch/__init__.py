@@ -1,6 +1,7 @@
 """The PyTorch front end, which goes through ONNX."""
 
 import argparse
+import hashlib
 import io
 import pickle
 import re
@@ -54,14 +55,20 @@ def bundle(onnx_bytes: bytes, state_dict: Mapping[str, Any], calibrated: Model) 
         torch.frombuffer(bytearray(each), dtype=torch.uint8) for each in (onnx_bytes, egm.dump(calibrated))
     )
     content = {"edgegait": BUNDLE_VERSION, "spec": calibrated.spec.model_dump_json(), "state_dict": state_dict}
-    torch.save(content | {"onnx": exported, "graph": graph}, file := io.BytesIO())
+    torch.save(content | {"onnx": exported, "graph": graph, "sha256": _digest(exported, graph)}, file := io.BytesIO())
     return file.getvalue()
+
+
+def _digest(*parts: torch.Tensor) -> str:
+    return hashlib.sha256(b"".join(part.numpy().tobytes() for part in parts)).hexdigest()
 
 
 def _unbundle(content: Mapping[str, Any]) -> Model:
     """The ONNX model is what the stored graph is compared with."""
     if content["edgegait"] > BUNDLE_VERSION:
         raise InputError("it was written by a later version of edgegait; upgrade to open it")
+    if "sha256" in content and content["sha256"] != _digest(content["onnx"], content["graph"]):
+        raise InputError("it is damaged: its model has changed since edgegait wrote it")
     model = onnx.to_model(content["onnx"].numpy().tobytes())
     model = replace(model, origin="PyTorch", spec=Spec.model_validate_json(content["spec"]))
     if content["edgegait"] == 1:
