@@ -1,5 +1,8 @@
 """A quick sample of the damaged files that benchmarks/mutations.py tries."""
 
+import re
+import zipfile
+
 import flatbuffers
 import numpy as np
 import onnx
@@ -80,3 +83,26 @@ def test_a_model_that_overflows_is_not_called_a_fault_of_the_compiler(whole, tmp
     onnx.save(proto, tmp_path / "huge.onnx")
     result = cli("compile", tmp_path / "huge.onnx", "--quant", "none", "--out", tmp_path / "out")
     assert result.exit_code == 2 and "the model itself gives NaN or infinity" in result.output
+
+
+def test_an_svm_that_its_own_library_cannot_run_is_refused(whole, tmp_path):
+    pipeline = skops.io.load(whole / "svm.skops")
+    pipeline[-1]._n_support[-1] += 1
+    skops.io.dump(pipeline, tmp_path / "svm.skops")
+    assert cli("compile", tmp_path / "svm.skops", "--out", tmp_path / "out").exit_code == 2
+
+
+def test_trees_that_may_leave_one_of_two_classes_unscored_are_refused(whole, tmp_path):
+    proto = onnx.load(whole / "trees.onnx")
+    next(each for node in proto.graph.node for each in node.attribute if each.name == "class_ids").ints[0] = 1
+    onnx.save(proto, tmp_path / "trees.onnx")
+    result = cli("compile", tmp_path / "trees.onnx", "--out", tmp_path / "out")
+    assert result.exit_code == 1 and "runtimes differ" in " ".join(result.output.split())
+
+
+def test_a_cell_beyond_any_float_is_refused(whole, tmp_path):
+    name = "syn1-walk-1.xlsx"
+    with zipfile.ZipFile(whole / "sheet" / name) as source, zipfile.ZipFile(tmp_path / name, "w") as target:
+        for member in source.namelist():
+            target.writestr(member, re.sub(rb"<v>0\.\d+</v>", b"<v>1e999</v>", source.read(member), count=1))
+    assert cli("data", tmp_path).exit_code == 2

@@ -130,6 +130,7 @@ def _reading(path: Path) -> Iterator[None]:
     except (
         zipfile.BadZipFile,
         zlib.error,
+        ArithmeticError,
         EOFError,
         LookupError,
         RuntimeError,

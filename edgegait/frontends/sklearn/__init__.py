@@ -56,7 +56,7 @@ def load(source: Path | Any, *, trust: bool = False, detects: bool = False) -> M
     def own_scores(x: np.ndarray) -> np.ndarray:
         try:
             return scores(estimator, x, detects=detects)
-        except AttributeError as error:  # It may lack what only its own methods read.
+        except _DAMAGE as error:  # Its own methods read parts that nothing else does.
             raise archive.unreadable(path or "the estimator", error, version) from error
 
     model = Model(graph, own_scores, origin, spec, path, estimator, tuple(notes), is_classical=True)

@@ -164,6 +164,12 @@ def _bias(base: Sequence[float] | np.ndarray, outputs: int) -> np.ndarray:
     return np.broadcast_to(base if len(base) else 0.0, outputs)
 
 
+def _always_scores(nodes: _Nodes, weights: _Weights, output: int) -> bool:
+    """Whether some tree has a weight for this output in every leaf."""
+    lacking = np.setdiff1d(np.flatnonzero(nodes.modes == _LEAF), weights.nodes[weights.outputs == output])
+    return bool(np.setdiff1d(nodes.owners, nodes.owners[lacking]).size)
+
+
 @rule("TreeEnsembleRegressor")
 def regressor(layer: OnnxLayer, x: Tensor, n_targets: int = 1, **attributes: Any) -> Tensor:
     bias, aggregate = _bias(_numbers(attributes, "base_values"), n_targets), attributes.get("aggregate_function", "SUM")
@@ -175,6 +181,8 @@ def regressor(layer: OnnxLayer, x: Tensor, n_targets: int = 1, **attributes: Any
 def classifier(layer: OnnxLayer, x: Tensor, post_transform: str = "NONE", **attributes: Any) -> list[Any]:
     (nodes, weights), base = _listed(attributes, "class"), _numbers(attributes, "base_values")
     if (count := class_count(attributes)) != 2 or np.ptp(weights.outputs):
+        is_clear = count != 2 or all(_always_scores(nodes, weights, output) for output in (0, 1))
+        require(is_clear, "some inputs give only one of its two classes a score, and runtimes differ on the other")
         return with_label(transformed(layer, _sums(layer, x, nodes, weights, _bias(base, count)), post_transform))
     # One score serves two classes. Weights that are all positive are taken for the second one's probabilities.
     score = _sums(layer, x, nodes, weights._replace(outputs=0 * weights.outputs), _bias(base[-1:], 1))
