@@ -97,7 +97,7 @@ def test_trees_that_may_leave_one_of_two_classes_unscored_are_refused(whole, tmp
     next(each for node in proto.graph.node for each in node.attribute if each.name == "class_ids").ints[0] = 1
     onnx.save(proto, tmp_path / "trees.onnx")
     result = cli("compile", tmp_path / "trees.onnx", "--out", tmp_path / "out")
-    assert result.exit_code == 1 and "runtimes differ" in " ".join(result.output.split())
+    assert result.exit_code == 2 and "runtimes differ" in " ".join(result.output.split())
 
 
 def test_a_cell_beyond_any_float_is_refused(whole, tmp_path):
