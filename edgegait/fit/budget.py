@@ -7,7 +7,7 @@ from functools import lru_cache, partial
 import numpy as np
 
 from edgegait.backends import c
-from edgegait.backends.c.goals import UNLIMITED, Room
+from edgegait.backends.c.goals import HOPELESS_LOAD, UNLIMITED, Room
 from edgegait.fit.record import Candidate, Footprint, SensorLoss
 from edgegait.ir import Graph
 from edgegait.model import Model
@@ -76,10 +76,16 @@ class CostMeter:
 
     def trial(self, model: Model, score: float, changes: tuple[str, ...], *, measured: bool = False) -> Trial:
         optimize = self.style(model.graph)
-        model = model.with_spec(optimize=optimize)
+        model, expected = model.with_spec(optimize=optimize), self.estimate(model.graph, optimize)
+        cost = self._measure(model) if measured else expected
+        is_far_out = cost.load(self.limits) > HOPELESS_LOAD * max(1, expected.load(self.limits))
+        if is_far_out and optimize == "speed" and not self._asked:
+            # The estimate was of code squeezed towards a limit, which the planner gives up on when it cannot be met.
+            small = model.with_spec(optimize="size")
+            if (small_cost := self._measure(small)).load(self.limits) < cost.load(self.limits):
+                model, cost, optimize = small, small_cost, "size"
         if optimize == "size" and not self._asked:
             changes += ("code optimized for size",)
-        cost = self._measure(model) if measured else self.estimate(model.graph, optimize)
         if measured:
             cycles, flash_bytes, ram_bytes = self._estimate(model.graph, optimize)
             self._flash_bytes, self._ram_bytes = cost.flash_bytes - flash_bytes, cost.ram_bytes - ram_bytes
