@@ -226,7 +226,7 @@ CASES = {
     "`compile --format arduino,zephyr`: 3 layers": lambda scale: deep_int8(3 * scale, format="arduino,zephyr"),
     "`compile`, PyTorch `.pt2`: 5 layers": pytorch_program,
     "`compile --fit --fit-seconds 60`: 200 samples": lambda scale: float_network(
-        3, 200 * scale, fit=True, max_flash=3500, fit_seconds=60
+        3, 200 * scale, fit=True, max_flash=3500, max_drift="30%", fit_seconds=60
     ),
     "`compile --keep-state`, a GRU: sequences of 100 steps": stateful,
     "`compile`, several ports: 2 inputs and 2 outputs": ports,
