@@ -6,6 +6,7 @@ its scratch memory. Interleaving several keeps only a few rows of the tensors be
 
 from collections.abc import Callable
 from dataclasses import replace
+from functools import cache
 from typing import NamedTuple
 
 from edgegait.backends.c.calls import Call, Schedule, Span
@@ -41,19 +42,27 @@ class Crops:
 
     def __init__(self, core: Core) -> None:
         self.core = core
-        self._known: dict[object, tuple[Stage, list[Kernel]]] = {}
+        self.of = cache(self._for_rows)
+        self._cropped = cache(self._crop)
 
-    def of(self, stage: Stage, crops: tuple[Crop, ...]) -> tuple[Stage, list[Kernel]]:
-        if (stage, crops) not in self._known:
-            copies = {tensor: _with_rows(tensor, crops[0].input_rows) for tensor in inputs_of(stage)}
-            nodes = []
-            for node, crop in zip(stage, crops, strict=True):
-                copies[node.output] = _with_rows(node.output, crop.output_rows)
-                nodes.append(
-                    Node(node.name, crop.op, tuple(copies.get(t, t) for t in node.inputs), copies[node.output])
-                )
-            self._known[stage, crops] = tuple(nodes), candidates(tuple(nodes), self.core)
-        return self._known[stage, crops]
+    def _for_rows(self, stage: Stage, rows: range) -> tuple[Stage, list[Kernel], range]:
+        """The nodes that write these rows, their kernels, and the rows that they read."""
+        crops: list[Crop] = []
+        for node in reversed(stage):
+            op, read = node.op.for_rows(node, rows)
+            if not read:
+                raise _NoStrips
+            crops.insert(0, Crop(op, len(read), len(rows)))
+            rows = read
+        return *self._cropped(stage, tuple(crops)), rows
+
+    def _crop(self, stage: Stage, crops: tuple[Crop, ...]) -> tuple[Stage, list[Kernel]]:
+        copies = {tensor: _with_rows(tensor, crops[0].input_rows) for tensor in inputs_of(stage)}
+        nodes = []
+        for node, crop in zip(stage, crops, strict=True):
+            copies[node.output] = _with_rows(node.output, crop.output_rows)
+            nodes.append(Node(node.name, crop.op, tuple(copies.get(t, t) for t in node.inputs), copies[node.output]))
+        return tuple(nodes), candidates(tuple(nodes), self.core)
 
 
 class _Cutter:
@@ -61,31 +70,22 @@ class _Cutter:
 
     def __init__(self, stage: Stage, strip_rows: int, choose: Choice, crops: Crops) -> None:
         self.stage, self.output, self.strip_rows, self.choose = stage, stage[-1].output, strip_rows, choose
-        self.crops = crops
+        self.crops, self.inputs = crops, inputs_of(stage)
         self.held = range(0)  # The rows in the output's buffer, if that is a row buffer.
-        self._versions: dict[object, tuple[Kernel, Stage]] = {}
+        self._chosen: dict[Stage, Kernel] = {}
 
     def next_strip(self) -> tuple[Kernel, Stage, range, range]:
         """The kernel, its nodes, the rows that it reads and the rows that it writes."""
         written = range(self.held.stop, min(self.held.stop + self.strip_rows, self.output.shape[0]))
-        crops: list[Crop] = []
-        rows = written
-        for node in reversed(self.stage):
-            op, read = node.op.for_rows(node, rows)
-            if not read:
-                raise _NoStrips
-            crops.insert(0, Crop(op, len(read), len(rows)))
-            rows = read
-        key = tuple(crops)
-        if key not in self._versions:
-            nodes, kernels = self.crops.of(self.stage, key)
+        nodes, kernels, read = self.crops.of(self.stage, written)
+        if nodes not in self._chosen:
             # Strips of one method share their tables.
-            methods = {kernel.method for kernel, _ in self._versions.values()}
+            methods = {kernel.method for kernel in self._chosen.values()}
             offered = [kernel for kernel in kernels if methods <= {kernel.method}]
             if not offered:
                 raise _NoStrips
-            self._versions[key] = self.choose(offered), nodes
-        return *self._versions[key], rows, written
+            self._chosen[nodes] = self.choose(offered)
+        return self._chosen[nodes], nodes, read, written
 
 
 def _span(tensor: Tensor, rows: range, first_held: int = 0) -> Span:
@@ -113,9 +113,7 @@ def in_strips(stages: list[Stage], strip_rows: int, choose: Choice, crops: Crops
             old, new = _span(cutter.output, kept, cutter.held.start), _span(cutter.output, kept, kept.start)
             calls.append(Call(copy_kernel(new.size_bytes).on(crops.core), (), (old,), new))
         cutter.held = range(kept.start, written.stop)
-        reads = (
-            _span(t, read, source.held.start if source and t is source.output else 0) for t in inputs_of(cutter.stage)
-        )
+        reads = (_span(t, read, source.held.start if source and t is source.output else 0) for t in cutter.inputs)
         calls.append(Call(kernel, nodes, tuple(reads), _span(cutter.output, written, kept.start)))
 
     try:
