@@ -42,7 +42,7 @@ def find_entries(path: Path) -> tuple[list[Entry], LeftOut]:
     manifest = _manifest_among(root, files)
     groups = group_files(root, [file for file in files if file != manifest])
     if manifest:
-        entries, reasons = _from_manifest(manifest, groups, files), {}
+        entries = _from_manifest(manifest, groups, files)
         reasons = {file: "not in the manifest" for group in groups for file in group.files}
     else:
         entries, reasons = _from_names(root, groups)

@@ -6,9 +6,9 @@ from typing import ClassVar
 import numpy as np
 from array_api_compat import array_namespace
 
-from edgegait.ir import Array, Node, Op, Scaling, Shape, ShapeError, Tensor
+from edgegait.ir import Array, Node, Op, Scaling, Shape, Tensor
 from edgegait.ir.fixedpoint import LongRescale, Rescale
-from edgegait.ops.common import UNBOUNDED, Bounds, centred, clamp, only_scales, require, to_integers
+from edgegait.ops.common import UNBOUNDED, Bounds, broadcast_shape, centred, clamp, only_scales, to_integers
 
 
 @dataclass(frozen=True)
@@ -16,12 +16,7 @@ class Binary(Op):
     bounds: Bounds = UNBOUNDED  # The fused activation.
 
     def shape(self, a: Tensor, b: Tensor) -> Shape:
-        try:
-            shape = np.broadcast_shapes(a.shape, b.shape)
-        except ValueError:
-            raise ShapeError(f"{a.shape} and {b.shape} do not broadcast") from None
-        require(all(t.is_constant or len(t.shape) == len(shape) for t in (a, b)), "activations need the full rank")
-        return shape
+        return broadcast_shape(a, b)
 
     def combine(self, a: Array, b: Array) -> Array:
         raise NotImplementedError

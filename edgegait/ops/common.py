@@ -26,6 +26,16 @@ def require(condition: object, problem: str) -> None:
         raise ShapeError(problem)
 
 
+def broadcast_shape(*inputs: Tensor) -> Shape:
+    """NumPy's. Activations have the result's rank; constants may have less."""
+    try:
+        shape = np.broadcast_shapes(*(tensor.shape for tensor in inputs))
+    except ValueError:
+        raise ShapeError(" and ".join(str(tensor.shape) for tensor in inputs) + " do not broadcast") from None
+    require(all(t.is_constant or len(t.shape) == len(shape) for t in inputs), "activations need the full rank")
+    return shape
+
+
 def batched(axes: tuple[int, ...]) -> tuple[int, ...]:
     return tuple(axis + 1 for axis in axes)
 

@@ -7,23 +7,13 @@ from typing import Literal
 import numpy as np
 from array_api_compat import array_namespace
 
-from edgegait.ir import Array, Node, Op, Quant, Shape, ShapeError, Tensor
+from edgegait.ir import Array, Node, Op, Quant, Shape, Tensor
 from edgegait.ir.fixedpoint import Rescale
-from edgegait.ops.common import require
+from edgegait.ops.common import broadcast_shape, require
 from edgegait.ops.movement import Movement
 
 Relation = Literal["<", "<=", "==", "!="]
 _RELATIONS = {"<": operator.lt, "<=": operator.le, "==": operator.eq, "!=": operator.ne}
-
-
-def broadcast_shape(*inputs: Tensor) -> Shape:
-    """NumPy's. Activations have the result's rank; constants may have less."""
-    try:
-        shape = np.broadcast_shapes(*(tensor.shape for tensor in inputs))
-    except ValueError:
-        raise ShapeError(f"{[tensor.shape for tensor in inputs]} do not broadcast") from None
-    require(all(t.is_constant or len(t.shape) == len(shape) for t in inputs), "activations need the full rank")
-    return shape
 
 
 @dataclass(frozen=True)

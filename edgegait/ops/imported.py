@@ -18,8 +18,7 @@ from edgegait.ir.fixedpoint import (
     two_over_one_plus,
 )
 from edgegait.ops.arithmetic import Divide, Maximum, Minimum
-from edgegait.ops.common import UNBOUNDED, Bounds, centred, require, to_integers
-from edgegait.ops.comparison import broadcast_shape
+from edgegait.ops.common import UNBOUNDED, Bounds, broadcast_shape, centred, require, to_integers
 from edgegait.ops.elementary import CumulativeSum
 from edgegait.ops.normalization import LogSoftmax, Softmax, UnitLength
 from edgegait.ops.variance import inverse_root
