@@ -1,12 +1,12 @@
 """The planner keeps the board's and the user's limits wherever some plan can."""
 
-from itertools import pairwise
-
 import pytest
 
 import edgegait
 from edgegait.backends import c
-from edgegait.backends.c.goals import Needs, Room
+from edgegait.backends.c.goals import GOALS, Needs, Room
+from edgegait.backends.c.planning import Planner
+from edgegait.cores import CORTEX_M4
 from edgegait.frontends import native
 from edgegait.ops.common import RELU
 from tests.graphs import Net
@@ -62,12 +62,14 @@ def test_a_budget_that_is_met_changes_nothing(compile_, reports):
     assert compile_(max_flash=usual.flash_bytes, max_latency=usual.latency_ms + 1e-4).cycles == usual.cycles
 
 
-def test_more_ram_never_costs_time(model):
+def test_more_ram_never_costs_time_unless_it_saves_flash_at_the_goals_rate(model):
     least, most = (c.estimate(model.graph, optimize).ram_bytes for optimize in ("size", "fastest"))
     limits = range(least, most, (most - least) // 5)
     needs = [c.estimate(model.graph, "fastest", Room(Needs(ram_bytes=limit))) for limit in limits]
     assert all(each.ram_bytes <= limit for each, limit in zip(needs, limits, strict=True))
-    assert all(roomy.cycles < 1.01 * tight.cycles for tight, roomy in pairwise(needs))  # Flash still has a price.
+    cycles_per_byte = Planner(model.graph, GOALS["fastest"], 2, CORTEX_M4).with_ample_ram().cycles_per_byte
+    prices = [each.cycles + cycles_per_byte * each.flash_bytes for each in needs]
+    assert prices == sorted(prices, reverse=True)
 
 
 def test_a_hopeless_limit_is_ignored(model):
