@@ -174,6 +174,25 @@ def test_dates_order_sessions(tmp_path, spelling, seed):
     assert {entry.name: (entry.activity, entry.session) for entry in find_entries(tmp_path)[0]} == expected
 
 
+@pytest.mark.parametrize("cells", ["A,NaN", "A,NA", "A,#DIV/0!", "A,inf", "A,-", "#N/A,2", "#REF!,2", "n/a,2"])
+def test_a_missing_value_is_no_person_and_no_session(tmp_path, cells):
+    for name in "one.csv", "two.csv":
+        write(tmp_path / name)
+    (tmp_path / "manifest.csv").write_text(f"file,subject,session\none.csv,A,1\ntwo.csv,{cells}\n")
+    with pytest.raises(InputError, match=r"'two\.csv' without a subject or session"):
+        find_entries(tmp_path)
+
+
+def test_a_person_may_be_called_nan(tmp_path):
+    listed = "".join(f"{write(tmp_path / f'{n}.csv').name},{name},#N/A\n" for n, name in enumerate(["Nan", "NA", "#3"]))
+    (tmp_path / "manifest.csv").write_text("file,subject,activity\n" + listed)
+    assert [(entry.subject, entry.activity) for entry in find_entries(tmp_path)[0]] == [
+        ("Nan", ""),
+        ("NA", ""),
+        ("#3", ""),
+    ]
+
+
 @pytest.mark.parametrize(
     "sessions", [("01/02/2025", "02/01/2025"), ("13/02/2025", "02/14/2025"), ("2025-01-28", "2"), ("28-Jan", "3-Feb")]
 )
