@@ -83,3 +83,20 @@ def test_layers_are_named_as_in_the_state_dict_and_the_last_lstm_keeps_one_step(
     layers = {node.name: node for node in optimize(frontends.load(module, input_shape=shape).graph).nodes}
     assert {"lstm", "lstm_1", "cnn.0", "cnn.3", "fc"} <= layers.keys()
     assert (layers["lstm"].output.shape, layers["lstm_1"].output.shape) == ((20, 7), (7,))
+
+
+class Projected(torch.nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.lstm = torch.nn.LSTM(3, 6, batch_first=True, proj_size=2)
+
+    def forward(self, x):
+        return self.lstm(x)[0][:, -1]
+
+
+@pytest.mark.parametrize("is_saved", [False, True])
+def test_an_lstm_with_a_projection(is_saved, tmp_path):
+    module, x = Projected().eval(), samples((3, 3))
+    torch.export.save(torch.export.export(module, (torch.zeros(1, 3, 3),)), tmp_path / "m.pt2")
+    model = frontends.load(tmp_path / "m.pt2") if is_saved else frontends.load(module, input_shape=(3, 3))
+    assert_computes(model, x, torch_outputs(module, x, 0))

@@ -80,6 +80,10 @@ def _trace(module: torch.nn.Module, example: tuple[Any, ...], names: dict[str, A
 
 def capture(model: torch.nn.Module | torch.export.ExportedProgram, *example: torch.Tensor, **names: Any) -> bytes:
     with _refusing(type(model).__name__), quietly():
+        if any("weight_hr_l" in name for name, _ in model.named_parameters()):
+            # The exporter would drop an LSTM's projection, which ONNX lacks, so its steps are written out.
+            model = torch.export.export(model, example) if isinstance(model, torch.nn.Module) else model
+            model = model.run_decompositions()
         program = torch.onnx.export(model, example, dynamo=True, verbose=False, **names)
     assert program is not None
     return program.model_proto.SerializeToString()
