@@ -2,6 +2,7 @@
 
 from importlib import import_module
 
+import numpy as np
 import pytest
 
 from benchmarks import common
@@ -10,4 +11,5 @@ from benchmarks.__main__ import scripts
 
 @pytest.mark.parametrize("name", scripts())
 def test_a_script_imports(name):
-    assert import_module(f"benchmarks.{name}").write_report is common.write_report
+    with np.errstate():  # Importing emlearn would make underflow an error in every later test.
+        assert import_module(f"benchmarks.{name}").write_report is common.write_report

@@ -45,6 +45,7 @@ class Trained:
         write_all({path: self.fitted.bundle(spec, self.splits)})
 
 
+@np.errstate(all="warn", under="ignore")  # Whatever the caller has set.
 def train(dataset: Dataset, options: Options) -> Trained:
     check_options(options)
     source = _source(dataset, options)

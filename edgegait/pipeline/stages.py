@@ -5,6 +5,8 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from edgegait import frontends, passes
 from edgegait.data import MissingData, load_splits
 from edgegait.data.archive import read_arrays
@@ -47,6 +49,7 @@ def run(source: Any, options: Options) -> Report:
     return report
 
 
+@np.errstate(all="warn", under="ignore")  # The default, which importing emlearn, for one, changes.
 def build(source: Any, options: Options) -> Build:
     """Everything but writing."""
     formats.require_measurable(options)
