@@ -8,6 +8,7 @@ import numpy as np
 
 from edgegait.discovery import import_all
 from edgegait.errors import CheckError, Refused
+from edgegait.evaluation.tolerances import noise_of
 from edgegait.ir import Graph, Node, Op, Tensor
 from edgegait.ops.activations import Sigmoid, Tanh
 from edgegait.ops.common import centred
@@ -82,11 +83,12 @@ def check_layers(graph: Graph, found: Mapping[Tensor, np.ndarray], runtime: str,
     for node in graph.nodes:
         if not all(tensor in values for tensor in node.activations):
             continue
-        expected = _computed(node, [values[tensor] for tensor in node.activations])
+        inputs = [values[tensor] for tensor in node.activations]
+        expected = _computed(node, inputs)
         actual = values.setdefault(node.output, expected)
         if expected.dtype.kind == "f":
             peak = np.abs(expected[np.isfinite(expected)]).max(initial=1e-3)
-            tolerance = _FLOAT_TOLERANCE * peak + node.op.noise(node)
+            tolerance = _FLOAT_TOLERANCE * peak + noise_of(node, inputs)
             agrees = np.allclose(actual, expected, rtol=0, atol=tolerance, equal_nan=True)
         else:
             errors = np.abs(actual.astype(np.int64) - expected)
@@ -94,7 +96,7 @@ def check_layers(graph: Graph, found: Mapping[Tensor, np.ndarray], runtime: str,
                 true = node.op.forward(node.inputs[0].q.dequantize(values[node.inputs[0]]))
                 errors = np.minimum(errors, np.abs(actual.astype(np.int64) - node.output.q.quantize(true)))
             if steps and isinstance(node.op, Recurrent):
-                errors[_after_saturation(node, [values[tensor] for tensor in node.activations])] = 0
+                errors[_after_saturation(node, inputs)] = 0
             most_steps = steps * _FEEDBACK_GAIN if isinstance(node.op, Recurrent) else steps
             if steps and node.is_int16 and isinstance(node.op, Sigmoid | Tanh):
                 errors = np.maximum(errors - _interpolation_steps(node), 0)

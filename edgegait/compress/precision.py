@@ -105,7 +105,7 @@ def float_nodes(graph: Graph, precision: Precision = INT8) -> set[Node]:
                 reached.add(node.output)
     floats |= {node for node in before_float | before_output if node.output in after_float}
     floats |= {node for node in before_float if node.output in after_input}
-    return {node for node in floats | outer_moves(graph) if not isinstance(node.op, Encode)}
+    return {node for node in floats | outer_moves(graph) | _encoded_moves(graph) if not isinstance(node.op, Encode)}
 
 
 def _is_mask(node: Node) -> bool:
@@ -149,6 +149,16 @@ def outer_moves(graph: Graph) -> set[Node]:
                 break
             moves.add(last)
             tensor = last.inputs[0]
+    return moves
+
+
+def _encoded_moves(graph: Graph) -> set[Node]:
+    """The reshapes and transposes that lead into an Encode. In integers they would round its values a second time."""
+    moves: set[Node] = set()
+    for node in reversed(graph.nodes):
+        readers = graph.consumers[node.output]
+        if isinstance(node.op, Reshape | Transpose) and any(isinstance(r.op, Encode) or r in moves for r in readers):
+            moves.add(node)
     return moves
 
 

@@ -3,9 +3,12 @@
 import numpy as np
 
 from edgegait.errors import CheckError
-from edgegait.ir import Graph, Node, State, Tensor
+from edgegait.ir import Graph, Node, Op, State, Tensor
+from edgegait.ops.attention import MatMul
 from edgegait.ops.conversion import Cast
+from edgegait.ops.elementary import CumulativeSum
 from edgegait.ops.linear import Linear
+from edgegait.ops.pooling import AveragePool, Reduce
 
 # Sums in another order differ by a share of their terms, which may be much larger than the result.
 _SHARE_OF_VALUE, _SHARE_OF_LARGEST, _SHARE_OF_TERMS = 1e-3, 2e-4, 1e-5
@@ -17,11 +20,18 @@ def _uses_floats(node: Node) -> bool:
     )
 
 
-def _noise(node: Node, inputs: list[np.ndarray]) -> float | np.ndarray:
+def noise_of(node: Node, inputs: list[np.ndarray]) -> float | np.ndarray:
     """What float32 rounding may leave where large terms cancel, even in a layer with a single output."""
     if isinstance(node.op, Linear) and not node.is_quantized and len(inputs) == 1:
         return _SHARE_OF_TERMS * node.op.products(np.abs(np.nan_to_num(inputs[0])), np.abs(node.inputs[1].values))
+    if _only_sums(node.op) and not node.is_quantized:
+        return _SHARE_OF_TERMS * node.run(*(np.abs(np.nan_to_num(each)) for each in inputs))
     return node.op.noise(node)
+
+
+def _only_sums(op: Op) -> bool:
+    is_total = isinstance(op, Reduce) and op.kind in ("sum", "mean")
+    return is_total or isinstance(op, AveragePool | CumulativeSum | MatMul)
 
 
 def differences(
@@ -53,7 +63,7 @@ def compare_layers(graph: Graph, seen: dict[Tensor, np.ndarray], states: dict[No
             rounded.update([] if exact else [output])
             continue
         values[output] = actual = seen[output]
-        if (wrong := differences(actual, expected, exact=exact, noise=_noise(node, inputs))).any():
+        if (wrong := differences(actual, expected, exact=exact, noise=noise_of(node, inputs))).any():
             first = tuple(np.argwhere(wrong)[0].tolist())
             raise CheckError(
                 f"the emulated C first differs from the reference at layer {node.name} ({node.op.title}): "

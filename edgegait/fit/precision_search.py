@@ -167,6 +167,8 @@ class PrecisionSearch:
             precision = best.precision
             while outlook(precision)[0] > goal:
                 options = [_with(precision, kind, source.layers) for source in sources for kind in kinds]
+                if not (options := [option for option in options if option != precision]):
+                    break
                 precision = max(options, key=partial(gain, precision))
             return precision
 

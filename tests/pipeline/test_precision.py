@@ -7,11 +7,17 @@ from onnx import helper
 from torch import nn
 
 import edgegait
+from edgegait import frontends
+from edgegait.compress import ptq
+from edgegait.compress.calibration import calibrate
 from edgegait.errors import InputError
+from edgegait.fit import precision_search
 from edgegait.ir import evaluate
-from edgegait.ops.conversion import Cast
+from edgegait.ops.conversion import Cast, Encode
 from edgegait.ops.movement import Concat
 from edgegait.ops.ranking import TopK
+from edgegait.passes import optimize
+from edgegait.spec import Precision
 from edgegait.stored import egm
 from tests import caller
 from tests.compress.networks import Network
@@ -193,3 +199,52 @@ def test_data_that_does_not_match_the_ports_names_the_cause(arrays, message, tmp
     (tmp_path / "m.egm").write_bytes(egm.dump(model_of(net.finish(net.dense(joined, 2), net.dense(joined, 3)))))
     with pytest.raises(InputError, match=message):
         compiled(tmp_path, tmp_path / "m.egm", arrays)
+
+
+class Statistics(nn.Module):
+    """Float and integer branches meet, and a reshape lies between a root and the layer that reads it."""
+
+    def __init__(self):
+        super().__init__()
+        self.head = nn.Linear(7, 3)
+
+    def forward(self, x):
+        peak = x.norm(dim=1).max(-1, keepdim=True)[0]
+        return self.head(torch.cat([x.diff(dim=-1).abs().mean(-1), peak, x.var(-1).log1p()], 1))
+
+
+def test_values_are_rounded_once_on_their_way_into_an_encode(tmp_path):
+    torch.manual_seed(1)
+    module, x = Statistics().eval(), torch.randn(200, 3, 25)
+    graph = optimize(frontends.load(module, input_shape=(3, 25)).graph)
+    rounded = ptq.quantize(graph, calibrate(graph, x.numpy()), Precision(scales_inputs=True))
+    for node in (node for node in rounded.nodes if isinstance(node.op, Encode)):
+        assert not any(each.is_quantized for each in rounded.needed_for(node.inputs[:1]))
+    assert compiled(tmp_path, module, {"x": x.numpy()}).verdict == "fits"
+    assert errors(tmp_path, x.numpy(), module(x).detach().numpy()).max() < 0.03
+
+
+def test_the_search_ends_if_no_precision_removes_an_error(tmp_path, monkeypatch):
+    monkeypatch.setattr(precision_search, "_is_removed", lambda *_: False)
+    model, x, _ = small_difference(tmp_path)
+    assert compiled(tmp_path, model, {"x": x}).verdict == "fits"
+
+
+class Cancelling(nn.Module):
+    def forward(self, x):
+        return (x - x.mean(2, keepdim=True)).sum(2) + x[:, :, 0]
+
+
+def test_a_sum_that_cancels_fails_no_check(tmp_path):
+    x = 100 * X[:2560].reshape(-1, 4, 32)
+    np.savez(tmp_path / "d.npz", x=x)
+    report = edgegait.compile(Cancelling(), data=tmp_path / "d.npz", quant="none", name="net", out=tmp_path / "out")
+    assert report.verdict == "fits"
+    assert caller.predict(tmp_path / "out/c", x)[0] == pytest.approx(x[:, :, 0], abs=0.01)
+
+
+def test_the_callers_handling_of_float_errors_changes_nothing(tmp_path):
+    model = dense(tmp_path / "m.onnx", WEIGHTS * [[1], [1], [1e-36]])
+    usual = compiled(tmp_path, model, {"x": X})
+    with np.errstate(all="raise"):
+        assert compiled(tmp_path, model, {"x": X}).model == usual.model
