@@ -84,7 +84,7 @@ PINNED = {
     "Neighbours": "count classes manhattan weighted",
     "Vote": "first_wins",
     "Coupling": "",
-    "Forest": "scale learned_missing random_thresholds cuts_at_samples",
+    "Forest": "scale learned_missing random_thresholds cuts_at_samples cuts_at_quantiles",
     "SquaredDifference": "bounds",
     "InverseRoot": "",
     "Detections": "count divisors least_score most_overlap most_per_class",

@@ -78,6 +78,7 @@ class Forest(Op):
     learned_missing: bool = False  # It may have been trained on missing values, so where NaN goes matters.
     random_thresholds: bool = False  # As in extra trees.
     cuts_at_samples: bool = False  # As in XGBoost: the least value that goes to a second child was a training sample's.
+    cuts_at_quantiles: bool = False  # As in scikit-learn's histograms: a threshold may be many samples' very value.
 
     def shape(self, x: Tensor, *constants: Tensor) -> Shape:
         trees = Trees(*(tensor.values for tensor in constants))

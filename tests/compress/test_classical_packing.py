@@ -49,6 +49,21 @@ def test_readings_that_lie_on_thresholds_keep_their_side(unit):
     assert (evaluate(graph, x).argmax(1) == pipeline.predict_proba(x).argmax(1)).mean() > 0.997
 
 
+@pytest.mark.parametrize(("seed", "is_known"), [(0, True), (1, True), (4, True), (0, False), (4, False)])
+def test_a_value_that_many_samples_share_keeps_its_side_of_a_histograms_cut(seed, is_known):
+    rng = np.random.default_rng(seed)
+    x = rng.normal(size=(2000, 4)).astype(np.float32)
+    is_imputed = rng.random(x.shape) < 0.2
+    x = np.where(is_imputed, x.mean(0), x)
+    y = (x > x.mean(0)).sum(1) + is_imputed.sum(1) / 2
+    estimator = ensemble.HistGradientBoostingRegressor(max_iter=30, random_state=0).fit(x, y)
+    node = passes.optimize(load(estimator).graph).nodes[-1]
+    op = node.op if is_known else replace(node.op, cuts_at_quantiles=False)  # As from an ONNX file.
+    result = trees.pack(op, Trees(*(tensor.values for tensor in node.inputs[1:])), 4)
+    assert result.grid or seed == 1  # There two thresholds would share the level of that value.
+    assert (result.run(x)[:, 0] - estimator.predict(x)).std() < 0.02 * y.std()
+
+
 @pytest.mark.parametrize("decades", [0.1, 1, 4])
 def test_a_feature_that_spans_many_decades_needs_no_scaling_by_hand(decades):
     x = 10 ** np.random.default_rng(0).normal(0, decades, (2500, 4)).astype(np.float32)

@@ -62,11 +62,13 @@ def pack(op: Forest, trees: Trees, features: int, least_bits: int = 8) -> Packed
         return on(grid) if grid else leaves_only
     if not holds_values and (len(trees.roots) < _MANY_TREES or len(trees.roots) * trees.mean_depth < len(columns)):
         return leaves_only  # Among so few comparisons, levels save little, and one that changes can turn the vote.
-    finest, x = on(_grid(turned, len(columns), 16, _anchors(op, turned, signs))), _probes(op, trees, features)
+    finest, x = on(_finest_grid(op, turned, len(columns), signs)), _probes(op, trees, features)
     if not holds_values:
         return finest if _is_near(finest.run(x), leaves_only.run(x), _MOST_ERROR) else leaves_only
     exact = op.forward(x, *trees)
-    chosen = next((each for each in (finest, leaves_only) if _is_near(each.run(x), exact, _MOST_ERROR)), None)
+    keeps_cuts = not op.cuts_at_quantiles or _agree_on_cuts(finest, leaves_only, trees, features)
+    choices = (finest, leaves_only) if keeps_cuts else (leaves_only,)
+    chosen = next((each for each in choices if _is_near(each.run(x), exact, _MOST_ERROR)), None)
     if chosen is not finest or least_bits > 8 or packed.leaves.shape[1] > 1:
         return chosen or Packed(op, trees)
     smaller = finest._replace(trees=_in_bytes(finest.trees), leaf_bits=8)
@@ -105,12 +107,25 @@ def _turned_for_nan(trees: Trees) -> tuple[np.ndarray, np.ndarray, Trees]:
     return columns[:, 0], 1 - 2 * columns[:, 1], turned
 
 
-def _anchors(op: Forest, trees: Trees, signs: np.ndarray | int) -> np.ndarray | None:
-    """The training sample's value at which each split cuts, if they do."""
-    if not op.cuts_at_samples:
-        return None
-    is_turned = np.broadcast_to(signs, trees.features.max() + 1)[trees.features] < 0
-    return np.where(is_turned, trees.thresholds, np.nextafter(trees.thresholds, np.inf))
+def _finest_grid(op: Forest, trees: Trees, features: int, signs: np.ndarray | int) -> Grid:
+    """16 bits. Histogram boosting cuts at the values of samples, so a value right at a cut must stay on its side."""
+    grid, at = _grid(trees, features, 16), trees.features
+    is_turned = np.broadcast_to(signs, features)[at] < 0
+    values = np.where(is_turned == op.cuts_at_samples, trees.thresholds, np.nextafter(trees.thresholds, np.inf))
+    if not op.cuts_at_samples and not op.cuts_at_quantiles:  # A midpoint, unless the file hides how it was fitted.
+        round_values, units = _round_values(
+            trees.thresholds.astype(float).clip(-_FARTHEST, _FARTHEST), 1 / grid.gain[at]
+        )
+        values = np.where(abs(round_values - trees.thresholds) < units / 200, round_values, values)
+    return grid._replace(thresholds=_keeping_sides(grid, trees, values))
+
+
+def _agree_on_cuts(first: Packed, second: Packed, trees: Trees, features: int) -> bool:
+    """On samples whose every value is a threshold. They do not where two thresholds have one level."""
+    random, x = np.random.default_rng(0), np.zeros((_PROBES, features), np.float32)
+    for feature in np.unique(trees.features):
+        x[:, feature] = random.choice(np.unique(trees.thresholds[trees.features == feature]), _PROBES)
+    return np.array_equal(first.run(x), second.run(x))
 
 
 def _probes(op: Forest, trees: Trees, features: int) -> np.ndarray:
@@ -195,22 +210,32 @@ def _leaf_bits(trees: Trees) -> int:
     return (entries if is_sparse else len(trees.leaves)).bit_length()
 
 
-def _grid(trees: Trees, features: int, bits: int, anchors: np.ndarray | None = None) -> Grid:
+def _grid(trees: Trees, features: int, bits: int) -> Grid:
     thresholds, at, op = trees.thresholds.astype(float).clip(-_FARTHEST, _FARTHEST), trees.features, Levels(bits)
     tails = (_TAIL, 1 - _TAIL) if bits < 16 else (0, 1)
     low, high = np.transpose([np.quantile(thresholds[at == f], tails, method="nearest") for f in range(features)])
     step = np.maximum((high - low) / (2**bits - 3), np.maximum(abs(low), abs(high)) * 2.0**-21 + 1e-30)
     origin, gain = (low - step).astype(np.float32), (1 / step).astype(np.float32)
     levels = np.floor((thresholds - origin[at]) * gain[at]) + op.lowest
+    grid = Grid(op, origin, gain, levels.clip(op.lowest, ~op.lowest - 1).astype(np.int16))
 
     # Counts and rounded readings can lie right at a threshold. Such a value must stay on its side.
-    unit = 10.0 ** (np.floor(np.log10(abs(thresholds) + step[at])) - 3)
-    round_values = (np.rint(thresholds / unit) * unit).astype(np.float32)
+    round_values, _ = _round_values(thresholds, step[at])
     is_round = abs(round_values - thresholds) < 1e-6 * (high - low + abs(high))[at]
-    if anchors is not None:
-        round_values, is_round = anchors, np.ones_like(is_round)
-    kept = op.forward(round_values, origin[at], gain[at]) - (round_values > trees.thresholds)
-    return Grid(op, origin, gain, np.where(is_round, kept, levels).clip(op.lowest, ~op.lowest - 1).astype(np.int16))
+    return grid._replace(thresholds=np.where(is_round, _keeping_sides(grid, trees, round_values), grid.thresholds))
+
+
+def _round_values(thresholds: np.ndarray, steps: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The nearest numbers of four digits, and the unit of their last."""
+    units = 10.0 ** (np.floor(np.log10(abs(thresholds) + steps)) - 3)
+    return (np.rint(thresholds / units) * units).astype(np.float32), units
+
+
+def _keeping_sides(grid: Grid, trees: Trees, values: np.ndarray) -> np.ndarray:
+    """For each split, the level that sends its one of `values` the way that its threshold does."""
+    op, at = grid.op, trees.features
+    levels = op.forward(values, grid.origin[at], grid.gain[at]) - (values > trees.thresholds)
+    return levels.clip(op.lowest, ~op.lowest - 1).astype(np.int16)
 
 
 def crowding(trees: Trees, grid: Grid) -> float:

@@ -85,7 +85,8 @@ def histogram_boosting(layer: VectorStep, x: Vector, estimator: Any) -> Tensor:
         categories = [_numbers(each) for each in estimator._preprocessor.named_transformers_["encoder"].categories_]
     trees = [_predictor(member, categories) for member in members]
     saw_missing = bool(categories) or any(map(_saw_missing, trees, (member.nodes["count"] for member in members)))
-    sums = forest(layer, x, trees, Forest(1.0, saw_missing), estimator._baseline_prediction.ravel())
+    op = Forest(1.0, saw_missing, cuts_at_quantiles=True)
+    sums = forest(layer, x, trees, op, estimator._baseline_prediction.ravel())
     return _link(layer, estimator, sums)
 
 
