@@ -184,7 +184,7 @@ def raised(scale):
 def verifier(scale):
     write_recordings(Path("people"), sessions=2, seconds=20 * scale)
     train(read_dataset(Path("people")), Options("gaitnet", "verify", epochs=1)).save(Path("embedding.pt"))
-    return compiling("embedding.pt")
+    return compiling("embedding.pt", max_far="99%")  # One epoch on a few people gives a poor verifier.
 
 
 def write_zoo(models):
